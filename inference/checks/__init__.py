@@ -1,0 +1,1 @@
+"""Judge coefficients, solvers, proximal operators and sets."""

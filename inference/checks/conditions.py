@@ -1,0 +1,119 @@
+"""How far given coefficients are from meeting the optimality conditions."""
+
+from functools import cached_property
+
+import numpy as np
+
+from polarfit.penalties.arrays import Array, largest
+from polarfit.penalties.solver.program import Program
+from polarfit.penalties.solver.smooth import Distance
+from polarfit.penalties.solver.solve import solve_certified
+from polarfit.problems.problem import Problem
+
+
+def _best_intercept(problem: Problem, eta: Array) -> Array:
+    loss, k = problem.objective.loss, problem.loss.outputs
+    level = loss.shifted(eta).baseline()
+    for _ in range(100):
+        at = eta + level
+        hessian = np.array(
+            [loss.curvature(at, np.broadcast_to(unit, at.shape)).sum(axis=0) for unit in np.eye(k)]
+        )
+        step = np.linalg.lstsq(hessian, loss.residual(at).sum(axis=0), rcond=1e-12)[0]
+        # A Newton step longer than 1 overshoots on the log scale. The squared loss starts at its answer.
+        level = level + step / max(1.0, largest(step))
+        if largest(step) <= 1e-14 * max(1.0, largest(level)):
+            break
+    return level
+
+
+def solver_variables(problem: Problem, coef: Array, intercept: Array | None) -> Array:
+    """The solver's x for coefficients in the units of X. A missing intercept is the best one for them."""
+    design, by_output = problem.design, coef.reshape(problem.p, -1)
+    working = by_output * design.scale[:, None]
+    if not problem.intercept:
+        return working.ravel()
+    if intercept is None:
+        return np.append(working, _best_intercept(problem, design.apply(working)))
+    return np.append(working, intercept - problem.baseline + (design.shift + design.centre) @ by_output)
+
+
+class Candidate:
+    """Coefficients to be judged. Distances are in units in which every column, and y, has size 1.
+
+    Each condition is measured by a projection or a proximal step, so it is continuous in the coefficients.
+    """
+
+    def __init__(self, problem: Problem, lam: float, x: Array) -> None:
+        self.problem, self.lam, self.x = problem, lam, x
+        self.program, self.count = problem.program.at(lam), problem.form.dim
+        self.units = self.program.units[: len(x)]
+        with np.errstate(all="ignore"):
+            self.force = -problem.objective.gradient(x)[0]
+        # The gradient step of length 1 in these units.
+        self.push = np.nan_to_num(
+            self.force * self.units**2 / self.program.value_unit, nan=0, posinf=0, neginf=0
+        )
+        self.overflows = not np.isfinite(self.force).all()
+
+    def _prox(self, point: Array, lam: float) -> Array:
+        problem, value_unit = self.problem, self.program.value_unit
+        if problem.blocks is not None and problem.blocks.balls is None:
+            metric = self.units**2 / value_unit
+            return (
+                point
+                - metric
+                * problem.blocks.nearest_subgradients(np.array([lam]), 0 * point[None], point[None] / metric)[
+                    0
+                ]
+            )
+        size = max(1.0, largest(point / self.units))
+        program = Program(
+            Distance(point, size * self.units, size**2 * value_unit),
+            problem.widened(problem.form),
+            problem.form.C,
+        )
+        return solve_certified(program.at(lam), "the proximal step", solvable=True).natural.x[: len(point)]
+
+    @cached_property
+    def stationarity(self) -> Array:
+        """The move of each variable in one proximal gradient step, which is 0 only at a solution."""
+        if self.overflows:
+            return np.full(len(self.x), np.inf)
+        return np.abs(self._prox(self.x + self.push, self.lam) - self.x) / self.units
+
+    @cached_property
+    def dual_infeasibility(self) -> Array:
+        """What is left of X'r after projecting it on lam * K."""
+        return (
+            np.full(len(self.x), np.inf)
+            if self.overflows
+            else np.abs(self._prox(self.push, self.lam)) / self.units
+        )
+
+    @cached_property
+    def feasible(self) -> Array:
+        """The nearest point at which the penalty is finite."""
+        return self.x if self.problem.form.C.bounded else self._prox(self.x, 0.0)
+
+    @property
+    def primal_infeasibility(self) -> Array:
+        return np.abs(self.feasible - self.x) / self.units
+
+    @cached_property
+    def penalty(self) -> float:
+        """h_K at the nearest feasible point."""
+        form, b = self.problem.form, self.feasible[: self.count]
+        return float(self.problem.penalty_set.support(b)) if form.hidden else form.C.support(form.A @ b)
+
+    @cached_property
+    def objective(self) -> float:
+        with np.errstate(all="ignore"):
+            value = self.problem.objective.value(self.feasible) + (self.lam and self.lam * self.penalty)
+        return np.inf if np.isnan(value) else value
+
+    @property
+    def matching_lam(self) -> float:
+        """The only lam at which the coefficients can be optimal, by complementary slackness; NaN if h is 0."""
+        pull = float(self.force[: self.count] @ self.feasible[: self.count])
+        return pull / self.penalty if 0 < self.penalty < np.inf else np.nan

@@ -1,0 +1,185 @@
+"""Judge anybody's coefficients."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polarfit.inference.checks.conditions import Candidate, solver_variables
+from polarfit.inference.checks.diagnosis import diagnose
+from polarfit.penalties.arrays import EPS, Array, as_scale, largest
+from polarfit.problems.data import in_order, names, read_numbers
+from polarfit.problems.fit import Fit
+from polarfit.problems.problem import Problem
+from polarfit.problems.results import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class KKTReport(Result):
+    """The verdict of `check_kkt`. Printing it explains the verdict.
+
+    Attributes:
+        ok: whether every violation is within `tolerance`, and any `coef_error` within its square root.
+        gap: an upper bound on the objective minus the optimum. It is inf for infeasible coefficients;
+            those within `tolerance` of feasible are judged at the nearest feasible point.
+        fitted_bound: sqrt(2 gap), which bounds the Euclidean distance from the exact fitted values under
+            the squared loss. It is None for other losses.
+        violations: each condition's violation, in units in which every column, and y, has size 1.
+        coef_error: the largest error of a coefficient, relative to the largest one, in the same units.
+            It is None when the coefficients are wrong only in a way that non-uniqueness allows.
+        by_variable: the violations of each coefficient, beside the exact value.
+        diagnosis: a verified explanation of a failure, or None.
+        exact: the exact fit.
+    """
+
+    ok: bool
+    gap: float
+    fitted_bound: float | None
+    violations: dict[str, float]
+    coef_error: float | None
+    tolerance: float
+    by_variable: pd.DataFrame
+    diagnosis: str | None
+    exact: Fit
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def worst(self, count: int = 5) -> pd.DataFrame:
+        """The coefficients that violate stationarity the most."""
+        return self.by_variable.nlargest(count, "stationarity")
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.by_variable.copy()
+
+    def __repr__(self) -> str:
+        lines = [
+            f"KKT check at lam = {self.exact.lam:.6g}: {'passed' if self.ok else 'FAILED'} (tolerance {self.tolerance:g})"
+        ]
+        lines += [f"  {name.replace('_', ' '):24}{value:.2e}" for name, value in self.violations.items()]
+        if self.coef_error is not None:
+            lines.append(f"  {'coefficient error':24}{self.coef_error:.2e}")
+        bound = (
+            "" if self.fitted_bound is None else f", so the fitted values are within {self.fitted_bound:.2e}"
+        )
+        lines.append(f"  The objective is at most {self.gap:.2e} above the optimum{bound}.")
+        if not self.ok:
+            worst = self.worst(3)["stationarity"]
+            lines.append(
+                "  Worst: " + ", ".join(f"{label} ({value:.1e})" for label, value in worst.items() if value)
+            )
+        return "\n".join(lines + ([f"  {self.diagnosis}"] if self.diagnosis else []))
+
+
+def _judge(
+    candidate: Candidate, exact: Fit, tolerance: float
+) -> tuple[bool, float, dict[str, float], float | None]:
+    problem, count, unit = candidate.problem, candidate.count, candidate.program.value_unit
+    infeasibility = largest(candidate.primal_infeasibility)
+    best = exact.x[: len(candidate.x)]
+    # Both objectives are rounded, so the bound allows for that.
+    excess = candidate.objective - exact.objective + exact.certificate.gap
+    gap = max(excess, 0.0) + 4 * EPS * abs(exact.objective) if infeasibility <= tolerance else np.inf
+    scale = max(exact.objective - problem.loss.saturated_value(), tolerance * unit)
+    size = max(1.0, largest(best / candidate.units))
+    pull = float(candidate.force[:count] @ candidate.feasible[:count]) if not candidate.overflows else np.inf
+    violations = {
+        "primal_infeasibility": infeasibility,
+        "dual_infeasibility": largest(candidate.dual_infeasibility),
+        "complementary_slackness": abs((candidate.lam and candidate.lam * candidate.penalty) - pull)
+        / (unit * size * count),
+        "stationarity": largest(candidate.stationarity),
+        "relative_gap": max(gap - 64 * EPS * abs(exact.objective), 0.0) / scale,
+    }
+    ok = all(value <= tolerance for value in violations.values())
+    # On nearly collinear data all of those can be small while the coefficients are far off.
+    error: float | None = largest(((candidate.x - best) / candidate.units)[:count]) / size
+    if error is not None and error > np.sqrt(tolerance):
+        ok, error = (False, error) if exact.unique else (ok, None)
+    return ok, gap, violations, error
+
+
+def _support_diagnosis(table: pd.DataFrame, candidate: Candidate, exact: Fit, tolerance: float) -> str | None:
+    units = candidate.units[: candidate.count]
+    given, best = np.abs(candidate.x[: len(units)]) / units, np.abs(exact.x[: len(units)]) / units
+    faults = {
+        "should be nonzero": table.index[(given <= tolerance) & (best > 10 * tolerance)],
+        "should be 0": table.index[(given > 10 * tolerance) & (best == 0)],
+    }
+    listed = [
+        f"{labels[:8].tolist()}{' and more' * (len(labels) > 8)} {fault}"
+        for fault, labels in faults.items()
+        if len(labels)
+    ]
+    return f"Wrong support: {'; '.join(listed)}." if listed and exact.unique else None
+
+
+def _table(candidate: Candidate, coef: Array, exact: Fit) -> pd.DataFrame:
+    problem, count = candidate.problem, candidate.count
+    index = pd.Index(names(problem.labels, np.arange(problem.p)), name="variable")
+    if not problem.loss.is_vector:
+        index = pd.MultiIndex.from_product([index, problem.output_labels], names=["variable", "output"])
+    table = pd.DataFrame({"coef": coef.ravel(), "exact": problem.coefficients(exact.x).ravel()}, index=index)
+    table["dual"] = candidate.force[:count]
+    for name in ("stationarity", "dual_infeasibility", "primal_infeasibility"):
+        table[name] = getattr(candidate, name)[:count]
+    return table
+
+
+def read_coefficients(problem: Problem, coef: Any, intercept: Any) -> tuple[Array, Array | None]:
+    coef = read_numbers(in_order(coef, problem.labels, "coef", axis=0), "coef")
+    expected = [side for side in problem.coef_shape if side > 1]
+    if [side for side in coef.shape if side > 1] not in (expected, [problem.form.dim]):
+        raise ValueError(
+            f"coef has shape {coef.shape}, but the problem's coefficients have shape {problem.coef_shape}"
+        )
+    if intercept is not None:
+        intercept = read_numbers(intercept, "intercept").ravel()
+        if not problem.intercept and intercept.any():
+            raise ValueError("an intercept was given, but the problem has none; build it with intercept=True")
+        if problem.intercept and len(intercept) != problem.loss.outputs:
+            raise ValueError(
+                f"intercept has length {len(intercept)}, but there are {problem.loss.outputs} outputs"
+            )
+    return coef.reshape(problem.coef_shape), intercept
+
+
+def report(
+    exact: Fit, coef: Array, intercept: Array | None, tolerance: float, explain: bool = True
+) -> KKTReport:
+    problem, lam = exact.problem, exact.lam
+    candidate = Candidate(problem, lam, solver_variables(problem, coef, intercept))
+    ok, gap, violations, error = _judge(candidate, exact, tolerance)
+    table, diagnosis = _table(candidate, coef, exact), None
+    if not ok and explain:
+
+        def passes(other: Candidate) -> bool:
+            return _judge(other, other.problem.solve(other.lam), tolerance)[0]
+
+        diagnosis = diagnose(problem, lam, coef, intercept, tolerance, passes)
+        diagnosis = diagnosis or _support_diagnosis(table, candidate, exact, tolerance)
+    lightest = problem.loss.weights.min()
+    bound = float(np.sqrt(2 * gap / lightest)) if problem.loss.name == "squared" and lightest else None
+    return KKTReport(ok, float(gap), bound, violations, error, tolerance, table, diagnosis, exact)
+
+
+def check_kkt(
+    problem: Problem, lam: float, coef: Any, intercept: Any = None, tolerance: float = 1e-6
+) -> KKTReport:
+    """Check whether `coef` minimizes the problem at lam, and if it does not, say why.
+
+    Only coefficients are needed: without `intercept`, the best one for them is used. The check is
+    continuous, so 1e-12 in place of a zero passes. It solves the problem itself, to get a tight bound.
+
+    >>> import polarfit as pf
+    >>> problem = pf.Problem([[1, 0], [0, 1], [1, 1]], [3, 1, 2], pf.lasso(2))
+    >>> check_kkt(problem, 2, [1.5, 1e-12]).ok
+    True
+    >>> check_kkt(problem, 2 / 3, [1.5, 0]).diagnosis[:62]
+    'The coefficients are optimal at lam = 2; that is a factor of n'
+    """
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
+    coef, intercept = read_coefficients(problem, coef, intercept)
+    return report(problem.solve(lam), coef, intercept, as_scale(tolerance, "tolerance", positive=True))

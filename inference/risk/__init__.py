@@ -1,0 +1,1 @@
+"""Degrees of freedom, estimates of risk, and the choice of lam."""

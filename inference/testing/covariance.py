@@ -1,0 +1,117 @@
+"""The covariance test of Lockhart, Taylor, Tibshirani and Tibshirani (2014)."""
+
+from collections.abc import Iterator
+from itertools import chain, pairwise
+
+import numpy as np
+import pandas as pd
+from scipy.special import fdtrc
+
+from polarfit.inference.risk.noise import least_squares_noise
+from polarfit.penalties.arrays import Array, as_count, as_scale
+from polarfit.problems.data import names
+from polarfit.problems.exact.path import changes, lasso_bounds
+from polarfit.problems.exact.trace import Piece, lasso_pieces
+from polarfit.problems.problem import Problem
+
+
+def lasso_data(problem: Problem, test: str) -> tuple[Array, Array, Array]:
+    """X, y and the weights of a lasso problem. Any other problem is refused, with the call that suits it."""
+    if not isinstance(problem, Problem):
+        raise TypeError(f"{test} takes a Problem, not {type(problem).__name__}")
+    if problem.loss.name != "squared" or not problem.loss.is_vector:
+        raise ValueError(
+            f"{test} assumes the squared loss with one response; stability_selection works with any loss"
+        )
+    bounds = lasso_bounds(problem)
+    if bounds is None or not np.array_equal(bounds[0], -bounds[1]):
+        raise ValueError(
+            f"{test} covers the lasso only, not {problem.K!r}; kac_rice_test covers any norm or seminorm"
+        )
+    return *problem.least_squares_data(test), bounds[1]
+
+
+def _along(piece: Piece, lam: float) -> Array:
+    return piece.coef_at_zero + lam / piece.lam * (piece.coef - piece.coef_at_zero)
+
+
+def _refit(X: Array, y: Array, weights: Array, allowed: Array, lam: float) -> Array:
+    """The lasso at lam on the allowed columns alone."""
+    coef = np.zeros(len(allowed))
+    if allowed.any():
+        for piece in lasso_pieces(X[:, allowed], y, -weights[allowed], weights[allowed]):
+            if piece.lam <= lam:
+                break
+            coef[allowed] = _along(piece, lam)
+    return coef
+
+
+def _knots(pieces: Iterator[Piece]) -> Iterator[tuple[Piece, Piece, float]]:
+    """The pieces above and below each knot, and the next knot."""
+    padded = chain(pieces, [None])
+    for (before, after), (_, following) in pairwise(pairwise(padded)):
+        assert before is not None and after is not None
+        yield before, after, following.lam if following else 0.0
+
+
+def _entries(X: Array, y: Array, weights: Array) -> Iterator[tuple[int, float, float]]:
+    """Each entering variable, its knot, and the covariance with y that it adds by the next knot."""
+    correlations = y @ X
+    for before, after, next_lam in _knots(lasso_pieces(X, y, -weights, weights)):
+        actions = changes(before, after)
+        if not actions or actions[-1][1] < 0:
+            continue
+        # When variables enter together, the next knot of all but the last is the same one.
+        yield from ((variable, after.lam, 0.0) for variable, sign in actions[:-1] if sign > 0)
+        variable, reduced = actions[-1][0], _along(before, next_lam)
+        if len(actions) > 1 or (reduced * after.coef < 0)[before.support].any():
+            allowed = after.support | (weights == 0)
+            allowed[variable] = False
+            reduced = _refit(X, y, weights, allowed, next_lam)
+        yield variable, after.lam, float(correlations @ (_along(after, next_lam) - reduced))
+
+
+def _ridge_factor(problem: Problem, X: Array, weights: Array) -> float:
+    squares = np.einsum("ij,ij->j", X[: problem.n], X[: problem.n])
+    squares, weights = squares[squares > 0], weights[squares > 0]
+    if np.ptp(squares) > 1e-6 * squares.max() or not (weights == weights[0]).all():
+        raise ValueError(
+            "with a ridge, the covariance test holds only for columns of equal norm under equal weights; "
+            "build the Problem with lasso(p) and standardize=True"
+        )
+    return float(1 + problem.ridge / squares.mean())
+
+
+def covariance_test(problem: Problem, sigma: float | None = None, steps: int | None = None) -> pd.DataFrame:
+    """Test, for each variable that enters the lasso path, whether the earlier ones hold all the signal.
+
+    With A the active set before the entry and lam' the next knot, the statistic is
+
+        (y'X b(lam') - y'X_A b_A(lam')) / sigma^2,      b_A the lasso refitted on A alone.
+
+    It is referred to Exp(1), or to F(2, residual df) when sigma is estimated by least squares. The test is
+    asymptotic, and conservative after the first null step. With a ridge and unit-norm columns the statistic
+    is multiplied by 1 + ridge. `steps` limits the number of rows.
+
+    >>> import polarfit as pf
+    >>> covariance_test(pf.Problem([[1, 0], [0, 1], [1, 1]], [3, 1, 2], pf.lasso(2)), sigma=1).round(4)
+       variable  lam  statistic  p_value
+    0         0  5.0    10.0000   0.0000
+    1         1  1.0     0.1667   0.8465
+    """
+    X, y, weights = lasso_data(problem, "covariance_test")
+    factor = _ridge_factor(problem, X, weights) if problem.ridge else 1.0
+    noise, freedom = (
+        least_squares_noise(problem) if sigma is None else (as_scale(sigma, "sigma", positive=True), 0)
+    )
+    limit = range(as_count(steps, "steps")) if steps is not None else iter(int, 1)
+    variables, lams, gains = np.reshape([row for _, row in zip(limit, _entries(X, y, weights))], (-1, 3)).T
+    statistic = factor * gains / noise**2
+    p_value = fdtrc(2, freedom, np.maximum(statistic, 0)) if freedom else np.exp(-np.maximum(statistic, 0))
+    columns = {
+        "variable": names(problem.labels, variables),
+        "lam": lams,
+        "statistic": statistic,
+        "p_value": p_value,
+    }
+    return pd.DataFrame(columns, copy=False)

@@ -1,0 +1,1 @@
+"""Named penalties, each a short function over the algebra."""

@@ -1,0 +1,79 @@
+"""Penalties and constraints on the coefficients themselves."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from polarfit.penalties.arrays import as_count, as_scale, as_vector, as_weights
+from polarfit.penalties.sets.algebra import Named
+from polarfit.penalties.sets.atoms import Box, Permutahedron, SpectralBall
+from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.display import brief
+
+
+def lasso(p: int, weights: ArrayLike | None = None) -> ConvexSet:
+    """h(b) = sum_j weights_j |b_j|. A weight of 0 leaves a variable unpenalized, and inf excludes it.
+
+    >>> lasso(3, weights=[0, 1, 2]).support([5, -1, 1])
+    3.0
+    """
+    p = as_count(p, "p")
+    if weights is None:
+        return Named(Box(-np.ones(p), np.ones(p)), "lasso", [str(p)], r"\|#\|_1")
+    bounds = as_weights(weights, "weights", p)
+    return Named(Box(-bounds, bounds), "lasso", [str(p), f"weights={brief(bounds)}"], r"\sum_j w_j |#_j|")
+
+
+def adaptive_lasso(initial: ArrayLike, gamma: float = 1.0) -> ConvexSet:
+    """h(b) = sum_j |b_j| / |initial_j|^gamma. A variable whose initial estimate is 0 is excluded.
+
+    >>> adaptive_lasso([2, -0.5]).support([1, 1])
+    2.5
+    """
+    start, gamma = as_vector(initial, "initial"), as_scale(gamma, "gamma")
+    with np.errstate(divide="ignore"):
+        K = lasso(len(start), np.abs(start) ** -gamma)
+    return Named(K, "adaptive_lasso", [brief(start), f"gamma={gamma:g}" * (gamma != 1)])
+
+
+def slope(weights: ArrayLike) -> ConvexSet:
+    """The sorted l1 norm, h(b) = sum_j weights_j |b|_(j), with the magnitudes in decreasing order.
+
+    >>> slope([2, 1]).support([1, -3])
+    7.0
+    """
+    weights = as_weights(weights, "weights", infinite=False)
+    if (np.diff(weights) > 0).any():
+        raise ValueError("the weights of slope must not increase: the first goes with the largest magnitude")
+    return Named(Permutahedron(weights), "slope", [brief(weights)])
+
+
+def sign_constraints(signs: ArrayLike) -> ConvexSet:
+    """The constraints b_j >= 0 where signs_j is 1, and b_j <= 0 where it is -1. A 0 leaves b_j free.
+
+    >>> sign_constraints([1, -1, 0]).prox([-1, -2, 3])
+    array([ 0., -2.,  3.])
+    """
+    signs = as_vector(signs, "signs")
+    if not np.isin(signs, (-1, 0, 1)).all():
+        raise ValueError("each of signs must be 1, -1 or 0")
+    K = Box(np.where(signs > 0, -np.inf, 0), np.where(signs < 0, np.inf, 0))
+    return Named(K, "sign_constraints", [brief(signs)], r"\iota(s_j #_j \ge 0)")
+
+
+def nonnegative(p: int) -> ConvexSet:
+    """The constraint b >= 0. Join it to a penalty with `+`.
+
+    >>> (lasso(2) + nonnegative(2)).prox([3, -3]).round(12)
+    array([2., 0.])
+    """
+    return Named(sign_constraints(np.ones(as_count(p, "p"))), "nonnegative", [str(p)], r"\iota(# \ge 0)")
+
+
+def nuclear_norm(shape: tuple[int, int]) -> ConvexSet:
+    """h(b) is the sum of the singular values of b, read by rows as a matrix of the given shape.
+
+    >>> nuclear_norm((2, 2)).support([3, 0, 0, -1])
+    4.0
+    """
+    K = SpectralBall(shape)
+    return Named(K, "nuclear_norm", [str(K.shape)])

@@ -1,0 +1,134 @@
+"""Penalties and constraints on differences of coefficients."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from polarfit.penalties.arrays import Array, Matrix, as_count, as_matrix, as_shape, as_vector, as_weights
+from polarfit.penalties.named.groups import ball_product
+from polarfit.penalties.sets.algebra import Named
+from polarfit.penalties.sets.atoms import Ball, Box
+from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.display import brief
+from polarfit.penalties.triplets import Triplets
+
+
+def _incidence(tails: Array, heads: Array, dim: int) -> Matrix:
+    return Triplets.picking(heads, dim).tocsr() - Triplets.picking(tails, dim).tocsr()
+
+
+def _steps(p: int) -> Matrix:
+    return _incidence(np.arange(p - 1), np.arange(1, p), p)
+
+
+def _rows_between(lower: Any, upper: Any, D: Matrix) -> ConvexSet:
+    rows, dim = D.shape
+    return Box(np.full(rows, lower), upper).compose(D) if rows else Ball(dim, radius=0)
+
+
+def generalized_lasso(D: Any, weights: ArrayLike | None = None) -> ConvexSet:
+    """h(b) = sum_i weights_i |(D b)_i|, which is ||D b||_1 by default. D may be sparse, and of any rank.
+
+    >>> generalized_lasso([[1, -2, 1]]).support([1, 0, 1])
+    2.0
+    """
+    D = as_matrix(D, "D")
+    if weights is None:
+        return Named(_rows_between(-1.0, 1.0, D), "generalized_lasso", [brief(D)], r"\|D #\|_1")
+    bounds = as_weights(weights, "weights", D.shape[0])
+    arguments = [brief(D), f"weights={brief(bounds)}"]
+    return Named(_rows_between(-bounds, bounds, D), "generalized_lasso", arguments, r"\sum_i w_i |D #|_i")
+
+
+def fused_lasso(p: int) -> ConvexSet:
+    """h(b) = sum_j |b_{j+1} - b_j|. Add `lasso(p)` for sparsity as well.
+
+    >>> fused_lasso(3).support([1, 1, 4])
+    3.0
+    """
+    K = generalized_lasso(_steps(as_count(p, "p")))
+    return Named(K, "fused_lasso", [str(p)], r"\sum_j |#_{j+1} - #_j|")
+
+
+def trend_filter(p: int, order: int = 1, positions: ArrayLike | None = None) -> ConvexSet:
+    """The l1 norm of the differences of order `order` + 1, which gives polynomial pieces of degree `order`.
+
+    With increasing `positions`, the differences are divided ones, scaled to agree at unit spacing.
+
+    >>> trend_filter(3, order=1, positions=[0, 1, 3]).support([0, 2, 6])
+    0.0
+    """
+    p, order = as_count(p, "p"), as_count(order, "order", least=0)
+    x = np.arange(p) if positions is None else as_vector(positions, "positions", p)
+    if (np.diff(x) <= 0).any():
+        raise ValueError("positions must be strictly increasing: sort the data, and merge repeated positions")
+    D = _steps(p)
+    for k in range(1, min(order + 1, p)):
+        D = _steps(p - k) @ sparse.diags_array(k / (x[k:] - x[:-k])) @ D
+    arguments = [str(p), f"order={order}", f"positions={brief(x)}" * (positions is not None)]
+    return Named(generalized_lasso(D), "trend_filter", arguments, rf"\|D^{{({order + 1})}} #\|_1")
+
+
+def graph_fused_lasso(edges: Any, dim: int | None = None, weights: ArrayLike | None = None) -> ConvexSet:
+    """h(b) = sum of weights_e |b_i - b_j| over the edges e = (i, j). `dim` defaults to the last node + 1.
+
+    >>> graph_fused_lasso([(0, 1), (1, 2), (2, 0)]).support([0, 0, 1])
+    2.0
+    """
+    pairs = np.array(list(edges))
+    if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype.kind not in "iu":
+        raise ValueError("edges must be a nonempty list of pairs of integer indices")
+    dim = int(pairs.max()) + 1 if dim is None else as_count(dim, "dim")
+    if pairs.min() < 0 or pairs.max() >= dim:
+        raise ValueError(f"edges has nodes from {pairs.min()} to {pairs.max()}, outside dimension {dim}")
+    K = generalized_lasso(_incidence(pairs[:, 0], pairs[:, 1], dim), weights)
+    arguments = [
+        brief(pairs),
+        f"dim={dim}",
+        "" if weights is None else f"weights={brief(np.asarray(weights))}",
+    ]
+    return Named(K, "graph_fused_lasso", arguments, r"\sum_{(i, j)} w_{ij} |#_i - #_j|")
+
+
+def total_variation(shape: tuple[int, ...], isotropic: bool = False) -> ConvexSet:
+    """The sum over pixels of the l1 norm, or if `isotropic` the l2 norm, of the forward differences.
+
+    The image may have any number of axes, and is vectorized by rows.
+
+    >>> total_variation((2, 2), isotropic=True).support([[0, 3], [4, 4]])
+    6.0
+    """
+    shape = as_shape(shape)
+    pixels = np.arange(np.prod(shape)).reshape(shape)
+    tails = np.concatenate([np.delete(pixels, -1, axis).ravel() for axis in range(len(shape))])
+    heads = np.concatenate([np.delete(pixels, 0, axis).ravel() for axis in range(len(shape))])
+    order = np.argsort(tails, kind="stable")
+    D = _incidence(tails[order], heads[order], pixels.size)
+    if not (isotropic and len(tails)):
+        return Named(generalized_lasso(D), "total_variation", [str(shape)], r"\sum_i \|(\nabla #)_i\|_1")
+    sizes = np.unique(tails, return_counts=True)[1]
+    K = ball_product(sizes, np.ones(len(sizes))).compose(D)
+    return Named(K, "total_variation", [str(shape), "isotropic=True"], r"\sum_i \|(\nabla #)_i\|_2")
+
+
+def isotonic(p: int, increasing: bool = True) -> ConvexSet:
+    """The constraint b_0 <= b_1 <= ..., or its reverse. Join it to a penalty with `+`.
+
+    >>> isotonic(3).prox([1, 4, 2]).round(12)
+    array([1., 3., 3.])
+    """
+    K = _rows_between(-np.inf, 0.0, _steps(as_count(p, "p")) * (1 if increasing else -1))
+    formula = r"\iota(#_j \le #_{j+1})" if increasing else r"\iota(#_j \ge #_{j+1})"
+    return Named(K, "isotonic", [str(p), "increasing=False" * (not increasing)], formula)
+
+
+def nearly_isotonic(p: int) -> ConvexSet:
+    """h(b) = sum_j max(b_j - b_{j+1}, 0), the total size of the decreases.
+
+    >>> nearly_isotonic(3).support([1, 4, 2])
+    2.0
+    """
+    K = _rows_between(-1.0, 0.0, _steps(as_count(p, "p")))
+    return Named(K, "nearly_isotonic", [str(p)], r"\sum_j (#_j - #_{j+1})_+")

@@ -1,0 +1,162 @@
+"""Penalties on groups of coefficients."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polarfit.penalties.arrays import Array, as_count, as_indices, as_scale, as_weights
+from polarfit.penalties.factors.balls import Balls
+from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.named.coordinates import lasso
+from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.sets.algebra import Named
+from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.decompositions import FromLowered
+from polarfit.penalties.sets.display import brief
+from polarfit.penalties.triplets import Triplets
+
+
+def ball_product(sizes: Array, radii: Array) -> ConvexSet:
+    """The product of Euclidean balls over consecutive blocks, as one vectorized set."""
+    curved = (sizes > 1) & (radii > 0) & np.isfinite(radii)
+    in_ball = np.repeat(curved, sizes)
+    bounds = np.repeat(radii, sizes)[~in_ball]
+    factors = [(Balls(sizes[curved], radii[curved]), in_ball), (Intervals(-bounds, bounds), ~in_ball)]
+    parts = [Lowered.of(factor).on(np.flatnonzero(at), len(at)) for factor, at in factors if at.any()]
+    return FromLowered(Lowered.combine(parts, side_by_side=False), f"<product of {len(sizes)} balls>")
+
+
+class Groups(NamedTuple):
+    members: list[Array]
+    weights: Array
+    dim: int
+    arguments: list[str]
+
+    @property
+    def balls(self) -> ConvexSet:
+        return ball_product(np.array([len(group) for group in self.members]), self.weights)
+
+    @property
+    def stacking(self) -> Any:
+        """The matrix that lists the members of each group in turn."""
+        return Triplets.picking(np.concatenate(self.members), self.dim).tocsr()
+
+
+def _members(groups: Any, dim: int | None) -> dict[Any, Array]:
+    if isinstance(groups, str) or not np.iterable(groups) or not len(groups := _listed(groups)):
+        raise ValueError("groups must be a nonempty list of index lists, or one label for each column")
+    if isinstance(groups, Mapping) or any(np.iterable(g) and not isinstance(g, str) for g in groups):
+        named = groups.items() if isinstance(groups, Mapping) else enumerate(groups)
+        return {name: as_indices(group, f"group {name!r}", dim) for name, group in named}
+    if dim not in (None, len(groups)):
+        raise ValueError(f"groups has {len(groups)} labels, one for each column, but dim is {dim}")
+    if any(label is None or label != label for label in groups):
+        raise ValueError("groups has a missing label")
+    labels, codes, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    return dict(zip(labels.tolist(), np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])))
+
+
+def _listed(groups: Any) -> Any:
+    return groups if isinstance(groups, Mapping) else list(groups)
+
+
+def read_groups(groups: Any, weights: Any, dim: int | None) -> Groups:
+    named = _members(groups, None if dim is None else as_count(dim, "dim"))
+    members = list(named.values())
+    covered = np.unique(np.concatenate(members))
+    if dim is None and len(covered) <= covered[-1]:
+        missing = np.argmax(covered != np.arange(len(covered)))
+        raise ValueError(
+            f"index {missing} is in no group (indices start at 0); pass dim= to leave it unpenalized"
+        )
+    short = len(covered) <= 16 and len(members) <= 8
+    arguments = [str([group.tolist() for group in members]) if short else f"<{len(members)} groups>"]
+    if hasattr(weights, "keys"):
+        if set(weights.keys()) != named.keys():
+            raise ValueError(f"weights has the keys {list(weights.keys())}, but the groups are {list(named)}")
+        weights = [weights[name] for name in named]
+    if weights is None:
+        weights = np.sqrt([len(group) for group in members])
+    else:
+        weights = as_weights(weights, "weights", len(members))
+        arguments.append(f"weights={brief(weights)}")
+    return Groups(members, weights, dim or len(covered), [*arguments, f"dim={dim}" * (dim is not None)])
+
+
+def group_lasso(groups: Any, weights: Any = None, dim: int | None = None) -> ConvexSet:
+    """h(b) = sum_g weights_g ||b[g]||. The weights default to the square roots of the groups' sizes.
+
+    `groups` is a list or dict of index lists, which may overlap, or one label for each column. Weights
+    for labelled groups are a dict, or a list in the sorted order of the labels. With `dim`, an index in
+    no group is unpenalized.
+
+    >>> group_lasso(["a", "a", "b"], weights={"a": 1, "b": 2}).support([3, 4, -1])
+    7.0
+    """
+    found = read_groups(groups, weights, dim)
+    return Named(found.balls.compose(found.stacking), "group_lasso", found.arguments, r"\sum_g w_g \|#_g\|_2")
+
+
+def sparse_group_lasso(
+    groups: Any, weights: Any = None, dim: int | None = None, l1_weight: float = 1.0
+) -> ConvexSet:
+    """h(b) = sum_g weights_g ||b[g]|| + l1_weight ||b||_1, with groups as in `group_lasso`.
+
+    >>> sparse_group_lasso([[0, 1]], weights=[1], l1_weight=0.5).support([3, 4])
+    8.5
+    """
+    found, l1_weight = read_groups(groups, weights, dim), as_scale(l1_weight, "l1_weight")
+    K = group_lasso(found.members, found.weights, found.dim) + l1_weight * lasso(found.dim)
+    return Named(K, "sparse_group_lasso", [*found.arguments, f"l1_weight={l1_weight:g}"])
+
+
+class _LatentGroups(Named):
+    def __init__(self, groups: Groups) -> None:
+        self._members = groups.members
+        loose = np.setdiff1d(np.arange(groups.dim), np.concatenate(groups.members))
+        if len(loose):
+            groups = groups._replace(members=[*groups.members, loose], weights=np.append(groups.weights, 0))
+        formula = r"\min_{\sum_g z_g = #} \sum_g w_g \|z_g\|_2"
+        super().__init__(
+            groups.balls.preimage(groups.stacking), "latent_group_lasso", groups.arguments, formula
+        )
+
+    def _parts(self, b: Array, hidden: Array) -> list[Array]:
+        pieces = np.split(hidden, np.cumsum([len(group) for group in self._members]))
+        return [np.bincount(group, piece, self.dim) for group, piece in zip(self._members, pieces)]
+
+
+def latent_group_lasso(groups: Any, weights: Any = None, dim: int | None = None) -> ConvexSet:
+    """h(b) = min sum_g weights_g ||z_g|| over parts z_g that add up to b, each 0 outside its group.
+
+    The nonzero coefficients form a union of groups. `Fit.parts` gives the z_g.
+
+    >>> round(latent_group_lasso([[0, 1], [1, 2]], weights=[1, 1]).support([3, 4, 0]), 12)
+    5.0
+    """
+    return _LatentGroups(read_groups(groups, weights, dim))
+
+
+def tree_lasso(parents: Any, weights: Any = None) -> ConvexSet:
+    """The group lasso with a group for each variable and its descendants, so that ancestors enter first.
+
+    `parents[j]` is the parent of variable j, or -1 for a root. The weights default to sqrt(size).
+
+    >>> tree_lasso([-1, 0], weights=[1, 1]).support([3, 4])
+    9.0
+    """
+    parents = np.array(parents, dtype=object)
+    p = len(parents)
+    if parents.ndim != 1 or not all(isinstance(j, int | np.integer) and -1 <= j < p for j in parents):
+        raise ValueError("parents must give each variable's parent as an index, or -1 for a root")
+    subtrees: list[list[int]] = [[] for _ in range(p)]
+    for variable in range(p):
+        node = variable
+        while node >= 0:
+            if subtrees[node][-1:] == [variable]:
+                raise ValueError(f"parents has a cycle through variable {node}")
+            subtrees[node].append(variable)
+            node = parents[node]
+    arguments = [brief(parents.astype(int)), *read_groups(subtrees, weights, None).arguments[1:]]
+    return Named(group_lasso(subtrees, weights), "tree_lasso", arguments)

@@ -1,0 +1,183 @@
+"""What every convex set offers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from polarfit.penalties.arrays import Array, Matrix, as_array, as_scale, as_vector
+from polarfit.penalties.normal_form import Lowered, NormalForm
+from polarfit.penalties.solver import queries
+
+
+class Split(NamedTuple):
+    """K = active + inactive."""
+
+    active: ConvexSet
+    inactive: ConvexSet
+
+
+class ProductForm(NamedTuple):
+    """h_K(b) = min h_product(t) over t and z, subject to t = A b + B z."""
+
+    product: ConvexSet
+    A: Matrix
+    B: Matrix
+
+
+class ConvexSet(ABC):
+    """A closed convex set K, which stands for the penalty h_K(b) = sup {u'b : u in K}.
+
+    Sets are immutable. Combine them with `+`, `*`, `&`, `@` and the methods below.
+
+    >>> import polarfit as pf
+    >>> K = pf.lasso(3) + 0.5 * pf.fused_lasso(3)
+    >>> K.support([1.0, 1.0, -2.0])
+    5.5
+    """
+
+    dim: int
+    __array_ufunc__ = None  # makes `array @ K` come here
+    _precedence = 3  # of the outermost operator in the repr: & is 0, + is 1, * and @ are 2
+
+    @abstractmethod
+    def _lower(self) -> Lowered: ...
+
+    def _latex(self) -> str:
+        return rf"\mathrm{{{type(self).__name__.replace('_', '')}}}"
+
+    def _latex_support(self, b: str) -> str:
+        return f"h_{{{self._latex()}}}({b})"
+
+    def _repr_latex_(self) -> str:
+        return rf"$K = {self._latex()}, \qquad h_K(b) = {self._latex_support('b')}$"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__:
+            raise AttributeError(f"sets are immutable: build a new one in place of changing {name!r}")
+        super().__setattr__(name, value)
+
+    @cached_property
+    def normal_form(self) -> NormalForm:
+        """The set as {A'v : v in C, B'v = 0}, where C is a product of simple sets."""
+        return self._lower().finish()
+
+    @property
+    def polyhedral(self) -> bool:
+        """Whether the set is built from polyhedra alone."""
+        return self.normal_form.C.polyhedral
+
+    def _argument(self, value: Any, name: str) -> Any:
+        """A checked vector or CVXPY expression. A matrix is read by rows."""
+        symbolic = isinstance(value, cp.Expression)
+        value = value if symbolic else as_array(value, name)
+        if value.size != self.dim:
+            raise ValueError(f"{name} has shape {value.shape}, but {self!r} has dimension {self.dim}")
+        if not symbolic:
+            return value.ravel()
+        return value if value.ndim == 1 else cp.vec(value, order="C")
+
+    def epigraph(self, b: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
+        """A convex expression and constraints. Its least value under them is h_K(b)."""
+        return self.normal_form.epigraph(self._argument(cp.Expression.cast_to_const(b), "b"))
+
+    def support(self, b: Any) -> Any:
+        """h_K(b): a number for an array, which may be inf, and a convex expression for a CVXPY expression.
+
+        The expression may hold variables of its own, so its `value` is valid after it has been minimized.
+        """
+        if not isinstance(b, cp.Expression):
+            return queries.support(self.normal_form, self._argument(b, "b"))
+        if b.is_constant() and not b.parameters():
+            return cp.Constant(self.support(b.value))
+        value, domain = self.epigraph(b)
+        return value + cp.transforms.indicator(domain) if domain else value
+
+    def constraints(self, u: cp.Expression, scale: Any = 1) -> list[cp.Constraint]:
+        """CVXPY constraints for u in scale * K. The scale is nonnegative, and may be an affine expression."""
+        return self.normal_form.constraints(self._argument(cp.Expression.cast_to_const(u), "u"), scale)
+
+    def gauge(self, u: ArrayLike) -> float:
+        """The least t >= 0 with u in t * K, or inf. For a norm's set it is the dual norm."""
+        return queries.gauge(self.normal_form, self._argument(u, "u"))
+
+    def contains(self, u: ArrayLike, tolerance: float = 1e-9) -> bool:
+        """Whether u is in K, to within `tolerance` relative to the size of u."""
+        return queries.contains(self.normal_form, self._argument(u, "u"), as_scale(tolerance, "tolerance"))
+
+    def _moreau(self, point: Array, scale: float) -> tuple[Array, Array]:
+        return queries.moreau(self.normal_form, point, scale)
+
+    def project(self, u: ArrayLike) -> Array:
+        """The point of K nearest to u, in the shape of u."""
+        return self._moreau(self._argument(u, "u"), 1.0)[0].reshape(np.shape(u))
+
+    def prox(self, b: ArrayLike, t: float = 1.0) -> Array:
+        """The minimizer of 0.5 ||x - b||^2 + t h_K(x), in the shape of b."""
+        return self._moreau(self._argument(b, "b"), as_scale(t, "t"))[1].reshape(np.shape(b))
+
+    def _parts(self, b: Array, hidden: Array) -> list[Array] | None:
+        """The pieces into which an infimal convolution splits b, given the normal form's z."""
+        return None
+
+    def split(self, b: ArrayLike) -> Split:
+        """K = active + inactive, where the inactive part holds the terms of h_K that are kinked at b.
+
+        It applies to sums, products and images of boxes and norm balls.
+
+        >>> import polarfit as pf
+        >>> active, inactive = pf.lasso(3).split([2.0, 0.0, 0.0])
+        >>> active.support([1, 1, 1]), inactive.support([1, 1, 1])
+        (1.0, 2.0)
+        """
+        return decompositions.split(self, as_vector(np.ravel(b), "b", self.dim))
+
+    def as_product(self) -> ProductForm:
+        """The penalty as that of a product of simple sets, plus linear constraints."""
+        return decompositions.as_product(self)
+
+    def __add__(self, other: Any) -> ConvexSet:
+        return algebra.Sum(self, other) if isinstance(other, ConvexSet) else NotImplemented
+
+    def __radd__(self, other: Any) -> ConvexSet:
+        return self if isinstance(other, int) and other == 0 else NotImplemented  # lets sum() start
+
+    def __mul__(self, number: Any) -> ConvexSet:
+        return algebra.Scaled(number, self) if isinstance(number, Real) else NotImplemented
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, number: Any) -> ConvexSet:
+        return self * (1 / as_scale(number, "the divisor of a set", positive=True))
+
+    def __and__(self, other: Any) -> ConvexSet:
+        return algebra.Intersection(self, other) if isinstance(other, ConvexSet) else NotImplemented
+
+    def __rmatmul__(self, M: Any) -> ConvexSet:
+        return maps.Image(M, self)
+
+    def compose(self, D: Any) -> ConvexSet:
+        """The set D'K, whose penalty is h_K(D b)."""
+        return maps.Composition(self, D)
+
+    def on(self, indices: ArrayLike, dim: int) -> ConvexSet:
+        """K embedded in `dim` dimensions, with the penalty h_K(b[indices])."""
+        return maps.Embedding(self, indices, dim)
+
+    def preimage(self, M: Any) -> ConvexSet:
+        """The set {r : M r in K}."""
+        return maps.Preimage(self, M)
+
+    def polar(self) -> ConvexSet:
+        """The set {b : h_K(b) <= 1}, whose penalty is the gauge of K."""
+        return algebra.Polar(self)
+
+
+# The operations subclass ConvexSet, so they can only be imported once it exists.
+from polarfit.penalties.sets import algebra, decompositions, maps  # noqa: E402

@@ -1,0 +1,152 @@
+"""Sets that users describe in CVXPY."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from polarfit.penalties.arrays import Array, as_count, as_vector
+from polarfit.penalties.conic_data import conic_data, cvxpy_lock, lower_epigraph, lower_membership
+from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.decompositions import FromLowered
+
+
+def _checked(constraints: Any, source: str) -> list[cp.Constraint]:
+    found = [constraints] if isinstance(constraints, cp.Constraint) else constraints
+    if not isinstance(found, Sequence) or not all(isinstance(item, cp.Constraint) for item in found):
+        raise TypeError(f"{source} must return a list of CVXPY constraints, but returned {constraints!r}")
+    for constraint in found:
+        if not constraint.is_dcp():
+            raise ValueError(f"{source} is not DCP, so CVXPY cannot show it to be convex: {constraint}")
+        if any(v.attributes["integer"] or v.attributes["boolean"] for v in constraint.variables()):
+            raise ValueError(f"{source} has integer or boolean variables, so it is not convex: {constraint}")
+        if any(parameter.value is None for parameter in constraint.parameters()):
+            raise ValueError(f"{source} has a Parameter with no value: {constraint}")
+    return list(found)
+
+
+def _with_origin_settled(lowered: Lowered, text: str) -> ConvexSet:
+    """Testing the origin also refuses an empty set."""
+    holds_origin = lowered.holds_origin or FromLowered(lowered, text).contains(np.zeros(lowered.dim))
+    return FromLowered(replace(lowered, holds_origin=holds_origin), text)
+
+
+def _abridged(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def from_constraints(dim: int, f: Callable[[cp.Variable], Any]) -> ConvexSet:
+    """The set of u that meet the CVXPY constraints `f(u)`, for some value of any other variables in them.
+
+    `f` is called once, and Parameters are read at that time.
+
+    >>> K = from_constraints(3, lambda u: [cp.sum_largest(cp.square(u), 2) <= 1])
+    >>> round(K.support([3, 4, 0]), 9)
+    5.0
+    """
+    with cvxpy_lock:
+        u = cp.Variable(as_count(dim, "dim"), name="u")
+        constraints = _checked(f(u), "the set's description")
+        lowered = lower_membership(u, constraints)
+    listed = _abridged(", ".join(map(str, constraints)))
+    return _with_origin_settled(lowered, f"from_constraints({dim}, lambda u: [{listed}])")
+
+
+def from_support(dim: int, f: Callable[[cp.Expression], Any]) -> ConvexSet:
+    """The set whose support function is the convex, positively homogeneous CVXPY expression `f(b)`.
+
+    `f` may also return (expression, constraints). The penalty is then the least value under them.
+
+    >>> K = from_support(2, lambda b: cp.norm(b, 2) + cp.pos(b[0]))
+    >>> round(K.support([3, 4]), 9)
+    8.0
+    """
+    with cvxpy_lock:
+        b, x = cp.Variable(as_count(dim, "dim"), name="b"), cp.Variable(dim + 1)
+        found = f(b)
+        value, domain = found if isinstance(found, tuple) else (found, [])
+        if not isinstance(value, cp.Expression) or value.size != 1:
+            raise TypeError(f"the support function must be a scalar CVXPY expression, but is {value!r}")
+        if not value.is_convex():
+            raise ValueError(f"the support function is not DCP convex: {value}")
+        epigraph = _checked([value <= x[dim], *domain], "the support function")
+        data = conic_data(x, [b == x[:dim], *epigraph])
+    # A function is positively homogeneous when its epigraph is a cone: when the data have no constant.
+    if data.constant.any():
+        raise ValueError(
+            f"the support function is not positively homogeneous: {value} has a constant term, or a term "
+            "whose degree is not 1. For a squared l2 penalty, pass ridge= to Problem."
+        )
+    return _with_origin_settled(
+        lower_epigraph(data, dim), f"from_support({dim}, lambda b: {_abridged(str(value))})"
+    )
+
+
+class Atom(ConvexSet):
+    """The base class of a user's own set. Set `dim`, and write `penalty` and `membership` in CVXPY.
+
+    An optional `projection` replaces the conic solves in `project` and `prox`. Run `check_set` on the result.
+
+    >>> class Disc(Atom):
+    ...     dim = 2
+    ...     def penalty(self, b):
+    ...         return cp.norm(b, 2)
+    ...     def membership(self, u):
+    ...         return [cp.norm(u, 2) <= 1]
+    >>> round(Disc().gauge([3, 4]), 9)
+    5.0
+    """
+
+    def penalty(self, b: cp.Expression) -> Any:
+        """The support function, as `from_support` takes it."""
+        raise TypeError(f"{type(self).__name__} must define penalty(b), its support function in CVXPY")
+
+    def membership(self, u: cp.Expression) -> Any:
+        """Constraints for u in K, as `from_constraints` takes them."""
+        raise TypeError(f"{type(self).__name__} must define membership(u), its constraints in CVXPY")
+
+    def projection(self, u: Array) -> Array | None:
+        """The point of K nearest to u, if there is a formula for it."""
+        return None
+
+    @cached_property
+    def descriptions(self) -> tuple[ConvexSet, ConvexSet]:
+        """The set as `penalty` describes it, and as `membership` does."""
+        return from_support(self.dim, self.penalty), from_constraints(self.dim, self.membership)
+
+    @cached_property
+    def _lowered(self) -> Lowered:
+        # Two descriptions that disagree would make every answer ambiguous, so a few points are tried first.
+        by_penalty, by_membership = self.descriptions
+        for point in np.random.default_rng(0).normal(size=(3, self.dim)) * [[0.3], [3], [30]]:
+            nearest, own = by_membership.project(point), self.projection(point.copy())
+            for name, other in [("penalty", by_penalty.project(point)), ("projection", own)]:
+                if other is not None and not np.allclose(
+                    other, nearest, rtol=0, atol=1e-6 * np.abs(point).max()
+                ):
+                    raise ValueError(
+                        f"{self!r}: {name} and membership describe different sets; see check_set"
+                    )
+        return by_penalty._lower()
+
+    def _lower(self) -> Lowered:
+        return self._lowered
+
+    def _moreau(self, point: Array, scale: float) -> tuple[Array, Array]:
+        own = self.projection(point / scale) if self._lowered and scale else None
+        if own is None:
+            return super()._moreau(point, scale)
+        own = as_vector(own, "the result of projection", self.dim)
+        return scale * own, scale * (point / scale - own)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A subclass's constructor may assign twice. Only a set that has been used is frozen.
+        (super().__setattr__ if "descriptions" in self.__dict__ else self.__dict__.__setitem__)(name, value)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(dim={self.dim})"

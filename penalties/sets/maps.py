@@ -1,0 +1,97 @@
+"""Sets under linear maps."""
+
+from typing import Any
+
+from polarfit.penalties.arrays import Matrix, as_count, as_indices, as_matrix
+from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.sets.algebra import latex_operand, operand
+from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.display import brief
+
+
+def _matching(value: Any, name: str, axis: int, K: ConvexSet) -> Matrix:
+    matrix = as_matrix(value, name)
+    if matrix.shape[axis] != K.dim or not matrix.shape[1 - axis]:
+        raise ValueError(
+            f"{name} has shape {matrix.shape}, but {K!r} has dimension {K.dim}, "
+            f"so {name} needs {K.dim} {('rows', 'columns')[axis]} and must not be empty"
+        )
+    return matrix
+
+
+class Composition(ConvexSet):
+    def __init__(self, K: ConvexSet, D: Any) -> None:
+        self.K, self.D = K, _matching(D, "D", 0, K)
+        self.dim = self.D.shape[1]
+
+    def _lower(self) -> Lowered:
+        return self.K._lower().compose(self.D)
+
+    def __repr__(self) -> str:
+        return f"{operand(self.K, 3)}.compose({brief(self.D)})"
+
+    def _latex(self) -> str:
+        return rf"D^\top {latex_operand(self.K, 3)}"
+
+    def _latex_support(self, b: str) -> str:
+        return self.K._latex_support(f"D {b}")
+
+
+class Image(ConvexSet):
+    _precedence = 2
+
+    def __init__(self, M: Any, K: ConvexSet) -> None:
+        self.K, self.M = K, _matching(M, "M", 1, K)
+        self.dim = self.M.shape[0]
+
+    def _lower(self) -> Lowered:
+        return self.K._lower().compose(self.M.T)
+
+    def __repr__(self) -> str:
+        return f"{brief(self.M)} @ {operand(self.K, 3)}"
+
+    def _latex(self) -> str:
+        return f"M {latex_operand(self.K, 3)}"
+
+    def _latex_support(self, b: str) -> str:
+        return self.K._latex_support(rf"M^\top {b}")
+
+
+class Preimage(ConvexSet):
+    def __init__(self, K: ConvexSet, M: Any) -> None:
+        self.K, self.M = K, _matching(M, "M", 0, K)
+        self.dim = self.M.shape[1]
+
+    def _lower(self) -> Lowered:
+        return self.K._lower().preimage(self.M)
+
+    def __repr__(self) -> str:
+        return f"{operand(self.K, 3)}.preimage({brief(self.M)})"
+
+    def _latex(self) -> str:
+        return rf"\{{r : M r \in {self.K._latex()}\}}"
+
+    def _latex_support(self, b: str) -> str:
+        return rf"\min_{{M^\top z = {b}}} \left({self.K._latex_support('z')}\right)"
+
+
+class Embedding(ConvexSet):
+    def __init__(self, K: ConvexSet, indices: Any, dim: int) -> None:
+        self.K, self.dim = K, as_count(dim, "dim")
+        self.indices = as_indices(indices, "indices", self.dim)
+        if len(self.indices) != K.dim:
+            raise ValueError(
+                f"{K!r} has dimension {K.dim}, but indices {brief(self.indices)} has {len(self.indices)}"
+            )
+
+    def _lower(self) -> Lowered:
+        return self.K._lower().on(self.indices, self.dim)
+
+    def __repr__(self) -> str:
+        return f"{operand(self.K, 3)}.on({brief(self.indices)}, {self.dim})"
+
+    def _latex(self) -> str:
+        return rf"I_S^\top {latex_operand(self.K, 3)}"
+
+    def _latex_support(self, b: str) -> str:
+        return self.K._latex_support(f"{{{b}}}_S")

@@ -1,0 +1,77 @@
+"""Atoms that are given by a matrix."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from polarfit.penalties.arrays import as_matrix, as_vector, dense, largest
+from polarfit.penalties.sets.algebra import Named
+from polarfit.penalties.sets.atoms import Ball, Box, Orthant
+from polarfit.penalties.sets.display import brief
+
+
+class Ellipsoid(Named):
+    """The set u' Q^-1 u <= 1, with h(b) = sqrt(b' Q b). A singular Q gives a flat ellipsoid.
+
+    >>> round(Ellipsoid([[9, 0], [0, 16]]).support([1, 1]), 12)
+    5.0
+    """
+
+    def __init__(self, Q: Any) -> None:
+        Q = dense(as_matrix(Q, "Q"))
+        if Q.shape[0] != Q.shape[1] or largest(Q - Q.T) > 1e-10 * largest(Q):
+            raise ValueError(
+                "Q must be a symmetric matrix; for the image of the unit ball write M @ Ball(dim)"
+            )
+        scales = np.sqrt(np.abs(np.diag(Q)))
+        values, vectors = np.linalg.eigh(Q / np.outer(scales + (scales == 0), scales + (scales == 0)))
+        if values[0] < -1e-10:
+            raise ValueError("Q must be positive semidefinite, but has a negative eigenvalue")
+        kept = values >= 1e-15 * len(Q) * values[-1]
+        root = scales[:, None] * vectors[:, kept] * np.sqrt(values[kept])
+        super().__init__(root @ Ball(root.shape[1]), "Ellipsoid", [brief(Q)], r"\sqrt{#^\top Q #}")
+
+
+class Polytope(Named):
+    """The convex hull of the rows of `vertices`, with h(b) = max(vertices @ b).
+
+    >>> round(Polytope([[1, 0], [0, 1], [-1, -1]]).support([2, 3]), 12)
+    3.0
+    """
+
+    def __init__(self, vertices: Any) -> None:
+        vertices = as_matrix(vertices, "vertices")
+        count = vertices.shape[0]
+        # The simplex: the part of the orthant where the entries sum to 1.
+        simplex = Orthant(count) & Box(1, 1).preimage(np.ones((1, count)))
+        super().__init__(simplex.compose(vertices), "Polytope", [brief(vertices)], r"\max_i v_i^\top #")
+
+
+class Polyhedron(Named):
+    """The set G u <= c.
+
+    >>> Polyhedron([[1, 1]], [1]).project([2, 2]).round(12)
+    array([0.5, 0.5])
+    """
+
+    def __init__(self, G: Any, c: ArrayLike) -> None:
+        G = as_matrix(G, "G")
+        c = as_vector(c, "c", G.shape[0], infinite=True)
+        formula = r"\max_{G u \le c} u^\top #"
+        super().__init__(Box(-np.inf, c).preimage(G), "Polyhedron", [brief(G), brief(c)], formula)
+        if (c < 0).any():
+            self.project(np.zeros(self.dim))  # refuses an empty set
+
+
+class Subspace(Named):
+    """The span of the columns of `basis`. As a penalty it makes b orthogonal to them.
+
+    >>> Subspace([[1], [1]]).prox([3, 1]).round(12)
+    array([ 1., -1.])
+    """
+
+    def __init__(self, basis: Any) -> None:
+        basis = as_matrix(np.reshape(basis, (-1, 1)) if np.ndim(basis) == 1 else basis, "basis")
+        everything = Ball(basis.shape[1], radius=np.inf)
+        super().__init__(basis @ everything, "Subspace", [brief(basis)], r"\iota(V^\top # = 0)")

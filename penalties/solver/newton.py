@@ -1,0 +1,51 @@
+"""Newton's method on the optimality conditions, which makes a nearly optimal point exact."""
+
+import numpy as np
+
+from polarfit.penalties.arrays import EPS, largest
+from polarfit.penalties.solver.certificate import Witness
+from polarfit.penalties.solver.program import Point
+from polarfit.penalties.solver.restriction import Restriction
+
+ROUND_OFF = 16 * EPS
+_FIRST_REGULARIZATION, _LAST_REGULARIZATION = 1e-8, 1e-24
+
+
+def newton(start: Witness, patience: int = 4) -> Witness:
+    """The best point reached, snapped to its face. Gives up after `patience` steps that bring no gain."""
+    program, witness = start.program, start
+    best: Witness | None = None
+    regularization, last_error, last_face, last_move, idle = _FIRST_REGULARIZATION, np.inf, None, 0.0, 0
+    for _ in range(40):
+        restriction = Restriction(program, witness.face, witness.steps)
+        x, multiplier = restriction.ties.snap(witness.point.x), witness.multiplier
+        if not np.array_equal(x, witness.point.x):
+            witness = Witness(program, Point(x, witness.point.v))
+        # On ill-conditioned faces the residual reaches round-off a step before the solution settles.
+        if witness.error <= ROUND_OFF and (last_move <= 1e-9 or last_error <= ROUND_OFF):
+            return witness
+        step, v = restriction.newton_step(x, multiplier, regularization)
+        finite = np.isfinite(step).all() and np.isfinite(v).all()
+        if finite and largest(step) <= 1e-6 * max(1.0, largest(x)) and witness.error > ROUND_OFF:
+            lagged = Witness(program, Point(x, v, step))
+            if lagged.error <= ROUND_OFF and last_move <= 1e-9:
+                return lagged
+            witness = min(witness, lagged, key=lambda candidate: candidate.error)
+        error, face = witness.error, (len(restriction.open), restriction.ties.basis.shape[1])
+        gained = best is None or error < 0.5 * best.error
+        if best is None or error <= max(best.error, ROUND_OFF):
+            best = witness
+        # Slow progress on a settled face means that the regularization hides a real direction.
+        slow = face == last_face and 0.01 * last_error < error < 10 * last_error and error > ROUND_OFF
+        if slow and regularization > _LAST_REGULARIZATION and (gained or best.error > 1e-13):
+            regularization *= 1e-4
+        elif not gained:
+            idle += 1
+        if not finite or idle >= (patience if best.error > 1e-13 else 1) or largest(step) > 1e15:
+            break
+        last_error, last_face, last_move = error, face, largest(step)
+        witness = Witness(program, Point(x + step, v))
+        if not np.isfinite(witness.imbalance).all():
+            break
+    assert best is not None
+    return best

@@ -1,0 +1,108 @@
+"""The program  min f(x) + h_C(M x + offset),  held in units that make it well scaled."""
+
+import copy
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from polarfit.penalties.arrays import Array, Matrix, largest, scale_rows
+from polarfit.penalties.factors.product import Factors, recession_cone
+from polarfit.penalties.solver.scaling import balance, power_of_two
+from polarfit.penalties.solver.smooth import Smooth
+from polarfit.penalties.triplets import Triplets
+
+
+class Point(NamedTuple):
+    """A candidate solution x with its multiplier v.
+
+    `lag` is a correction to x that is too small to store in it. The dual point is taken at x + lag,
+    which keeps it accurate when the residual is itself near the round-off of the fit.
+    """
+
+    x: Array
+    v: Array
+    lag: Array | None = None
+
+
+class Program:
+    """f acts on the leading variables. Attributes and methods are in the scaled units, unless they say so."""
+
+    def __init__(
+        self,
+        smooth: Smooth,
+        M: Matrix,
+        C: Factors,
+        offset: Array | None = None,
+        offset_size: Array | None = None,
+    ) -> None:
+        offset = np.zeros(C.dim) if offset is None else offset
+        self.smooth, self.lead = smooth, len(smooth.units)
+        entries = Triplets.of(M)
+        known = np.concatenate([smooth.units, np.full(M.shape[1] - self.lead, np.nan)])
+        self.units, block_units = balance(entries, C, known, offset if offset_size is None else offset_size)
+        self.row_units = block_units[C.block]
+        scaled = entries.value * self.units[entries.column] / self.row_units[entries.row]
+        self.M = entries._replace(value=scaled).tocsr()
+        self.MT, self.abs_M = self.M.T, abs(self.M)
+        self.abs_MT = self.abs_M.T
+        self.offset = offset / self.row_units
+        value_unit = smooth.value_unit or largest(
+            smooth.gradient(np.zeros(self.lead))[1] * self.units[: self.lead]
+        )
+        self.has_gradient = bool(value_unit)
+        self.value_unit = float(power_of_two(value_unit or largest(C.extents * block_units)))
+        self.C = C.scaled(block_units / self.value_unit)
+
+    def with_factors(self, C: Factors) -> "Program":
+        changed = copy.copy(self)
+        changed.__dict__.pop("least_dual_unit", None)
+        changed.C = C
+        return changed
+
+    def at(self, lam: float) -> "Program":
+        """The program with lam * C in place of C. At lam = 0 its unbounded directions stay."""
+        if lam == 0:
+            return self.with_factors(Factors([recession_cone(factor) for factor in self.C.factors]))
+        return self.with_factors(self.C.scaled(np.full(len(self.C.sizes), lam)))
+
+    @cached_property
+    def least_dual_unit(self) -> float:
+        """A small penalty must still be resolved when the fit leaves almost no residual."""
+        extents = self.C.extents
+        return float(extents[extents > 0].min(initial=1.0)) if self.has_gradient else 1.0
+
+    @property
+    def origin(self) -> Point:
+        return Point(np.zeros(len(self.units)), np.zeros(self.C.dim))
+
+    def to_natural(self, point: Point) -> Point:
+        lag = None if point.lag is None else point.lag * self.units
+        return Point(point.x * self.units, point.v * (self.value_unit / self.row_units), lag)
+
+    def from_natural(self, point: Point) -> Point:
+        lag = None if point.lag is None else point.lag / self.units
+        return Point(point.x / self.units, point.v * (self.row_units / self.value_unit), lag)
+
+    def _lead(self, x: Array) -> Array:
+        return x[: self.lead] * self.units[: self.lead]
+
+    def image(self, x: Array) -> Array:
+        return self.M @ x + self.offset
+
+    def smooth_value(self, x: Array) -> float:
+        return self.smooth.value(self._lead(x)) / self.value_unit
+
+    def gradient(self, x: Array, lag: Array | None = None) -> tuple[Array, float]:
+        """The gradient of f, and the size against which the dual side is measured."""
+        natural, size = self.smooth.gradient(self._lead(x), None if lag is None else self._lead(lag))
+        factor = self.units[: self.lead] / self.value_unit
+        gradient = np.zeros(len(x))
+        gradient[: self.lead] = natural * factor
+        return gradient, max(largest(size * factor), self.least_dual_unit)
+
+    def root(self, x: Array, directions: Matrix) -> Matrix:
+        """A square root of the Hessian of f, times the directions."""
+        scale = self.units[: self.lead] / np.sqrt(self.value_unit)
+        lead = directions if self.lead == len(x) else directions[: self.lead]
+        return self.smooth.root(self._lead(x), scale_rows(scale, lead))

@@ -1,0 +1,94 @@
+"""Support, gauge and projection of a set in normal form: direct where it is a product, else by an exact solve."""
+
+import numpy as np
+from scipy import sparse
+
+from polarfit.penalties.arrays import Array, largest
+from polarfit.penalties.conic_data import lower_level_cone
+from polarfit.penalties.errors import NoMinimizerError
+from polarfit.penalties.normal_form import NormalForm
+from polarfit.penalties.solver.certificate import Witness
+from polarfit.penalties.solver.program import Program
+from polarfit.penalties.solver.smooth import Distance, Linear
+from polarfit.penalties.solver.solve import solve_certified
+
+_EMPTY = "the set is empty"
+
+
+def minimize_parts(form: NormalForm, b: Array) -> Witness | None:
+    """The best z in h_C(A b + B z), or None where the support function is infinite."""
+    size = abs(form.A) @ np.full(form.dim, largest(b) or 1.0)
+    try:
+        return solve_certified(Program(Linear(np.zeros(0)), form.B, form.C, form.A @ b, size), "the support")
+    except NoMinimizerError as error:
+        if error.infeasible:
+            return None
+        raise ValueError(_EMPTY) from None
+
+
+def support(form: NormalForm, b: Array) -> float:
+    if not b.any():
+        return 0.0
+    if form.hidden:
+        witness = minimize_parts(form, b)
+        return np.inf if witness is None else witness.certificate.objective
+    t = form.A @ b
+    round_off = 1e-12 * form.C.block_max(abs(form.A) @ np.abs(b))
+    return np.inf if (form.C.domain_excess(t) > round_off).any() else form.C.support(t)
+
+
+def level_program(form: NormalForm, smooth: Linear, level: float) -> tuple[Program, Array]:
+    """min f(b) subject to h(b) <= level, and the row that reads that constraint's multiplier from v."""
+    cone = lower_level_cone(form).finish()
+    column = cone.M[:, [form.dim]].toarray().ravel()
+    M = sparse.hstack([cone.M[:, : form.dim], cone.B], format="csr")
+    return Program(smooth, M, cone.C, level * column), -column
+
+
+def gauge(form: NormalForm, u: Array) -> float:
+    """inf {t >= 0 : u in t K}, which is the greatest u'b with h(b) <= 1."""
+    if form.separable and form.holds_origin:
+        v = form.A @ u
+        return np.inf if np.count_nonzero(v) < np.count_nonzero(u) else largest(form.C.gauges(v))
+    if not u.any():
+        return 0.0
+    program, reader = level_program(form, Linear(-u), 1.0)
+    try:
+        witness = solve_certified(program, "the gauge")
+    except NoMinimizerError:
+        return np.inf
+    # A multiplier at round-off means that u lies in a direction in which K is unbounded.
+    return (
+        0.0
+        if abs(witness.certificate.objective) <= 1e-13 * program.value_unit
+        else float(reader @ witness.natural.v)
+    )
+
+
+def reach(form: NormalForm) -> float:
+    """The order of magnitude of the set's bounded part."""
+    program = Program(Distance.euclidean(np.zeros(form.dim), 1.0), form.M, form.C)
+    return largest(program.C.extents)
+
+
+def moreau(form: NormalForm, point: Array, scale: float = 1.0) -> tuple[Array, Array]:
+    """Split a point into its projection on scale * K and the remainder, which is the prox of scale * h."""
+    if form.separable and scale > 0:
+        projection = form.A.T @ form.C.scaled(np.full(len(form.C.sizes), scale)).project(form.A @ point)
+        return projection, point - projection
+    if form.holds_origin and not point.any():
+        return point.copy(), point.copy()
+    size = max(largest(point), 0.0 if form.holds_origin else scale * reach(form)) or 1.0
+    program = Program(Distance.euclidean(point, size), form.M, form.C).at(scale)
+    try:
+        x, v, _ = solve_certified(program, "the projection", solvable=form.holds_origin).natural
+    except NoMinimizerError:
+        raise ValueError(_EMPTY) from None
+    remainder = x[: form.dim]
+    return np.where(remainder == 0, point, form.A.T @ v), remainder
+
+
+def contains(form: NormalForm, u: Array, tolerance: float) -> bool:
+    distance = largest(moreau(form, u)[1])
+    exact_origin = form.holds_origin or form.separable
+    return distance <= tolerance * (largest(u) if exact_origin else max(largest(u), 1e-3 * reach(form)))

@@ -1,0 +1,93 @@
+"""A program restricted to one face of C, where it is smooth."""
+
+import numpy as np
+from scipy import linalg, sparse
+
+from polarfit.penalties.arrays import Array, Matrix, dense
+from polarfit.penalties.factors.base import Face
+from polarfit.penalties.solver.linear import solve_saddle
+from polarfit.penalties.solver.program import Program
+from polarfit.penalties.solver.ties import Ties
+
+RANK_TOLERANCE = 1e-11
+DENSE_ENTRIES = 50_000_000
+
+
+def check_dense_size(height: int, width: int) -> None:
+    if height * width > DENSE_ENTRIES:
+        raise ValueError(
+            f"the exact Jacobian on this face needs a dense {height} x {width} matrix, past the limit of "
+            f"{DENSE_ENTRIES:,} entries; randomized_divergence estimates the degrees of freedom without it"
+        )
+
+
+def row_steps(face: Face, program: Program, steps: Array) -> Array:
+    """The step of the block in which each of the face's rows lies."""
+    found = np.ones(face.rows.shape[0])
+    found[face.rows.row] = steps[program.C.block[face.rows.column]]
+    return found
+
+
+def independent_rows(matrix: Matrix) -> bool:
+    """Whether every row starts in a column of its own, which proves full row rank. Differences do."""
+    matrix = matrix.sorted_indices()
+    if (np.diff(matrix.indptr) == 0).any():
+        return False
+    return len(np.unique(matrix.indices[matrix.indptr[:-1]])) == matrix.shape[0]
+
+
+class Restriction:
+    """Zeros and ties are substituted out. `G` holds the other rows of the face, in the remaining variables."""
+
+    def __init__(self, program: Program, face: Face, steps: Array) -> None:
+        self.program, self.face = program, face
+        self.rows = face.rows.tocsr()
+        self._full_G = self.rows @ program.M
+        self.steps = row_steps(face, program, steps)
+        self.ties = Ties(
+            self._full_G, (face.compliance == 0) & (self.rows @ program.offset == 0), program.units
+        )
+        self.open = np.flatnonzero(~self.ties.settled)
+        self.G = self._full_G[self.open] @ self.ties.basis
+        self.radial = face.radial.tocsr()[self.open]
+        self.compliance = face.compliance[self.open] / self.steps[self.open]
+
+    def newton_step(self, x: Array, multiplier: Array, regularization: float) -> tuple[Array, Array]:
+        """The step from x, which satisfies the ties, to the optimum of the face's model, and the new multiplier.
+
+        The regularization picks the shortest step where the solution or its multiplier is not unique.
+        """
+        program, basis = self.program, self.ties.basis
+        gradient, dual_unit = program.gradient(x)
+        pull = program.MT @ multiplier
+        softness = self.compliance + regularization / np.maximum(self.steps[self.open], 1)
+        move, open_multipliers = solve_saddle(
+            program.root(x, basis),
+            self.G,
+            self.radial,
+            sparse.diags_array(softness),
+            regularization * min(dual_unit, 1.0),
+            -(basis.T @ (gradient + pull)),
+            -(self.rows @ program.image(x))[self.open],
+        )
+        step, multipliers = basis @ move, np.zeros(self.rows.shape[0])
+        multipliers[self.open] = open_multipliers
+        unbalanced = program.gradient(x, step)[0] + pull + self._full_G.T @ multipliers
+        return step, multiplier + self.rows.T @ (multipliers + self.ties.multipliers(-unbalanced))
+
+    def tangent_model(self) -> tuple[Matrix, Array]:
+        """Directions of x that keep the pinned rows at 0, and a square root of the penalty's curvature in them."""
+        basis, pinned = self.ties.basis, self.compliance == 0
+        if not len(self.open):
+            return basis, np.zeros((0, basis.shape[1]))
+        check_dense_size(max(self.G.shape), basis.shape[1])
+        weights = sparse.diags_array(self.compliance[~pinned] ** -0.5)
+        curvature, rays = dense(weights @ self.G[~pinned]), weights @ self.radial[~pinned]
+        if rays.shape[1]:
+            rays = rays @ sparse.diags_array(rays.power(2).sum(axis=0) ** -0.5)
+            curvature -= rays @ (rays.T @ curvature)
+        if not pinned.any():
+            return basis, curvature
+        _, values, right = linalg.svd(dense(self.G[pinned]), full_matrices=pinned.sum() < basis.shape[1])
+        null = right[np.count_nonzero(values > RANK_TOLERANCE) :].T
+        return basis @ null, curvature @ null

@@ -1,0 +1,61 @@
+"""Choose units in which every variable and every block of rows is of order 1.
+
+All scales are powers of 2, so changing units is exact, and ties and zeros survive it.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+from polarfit.penalties.arrays import Array
+from polarfit.penalties.factors.base import Factor
+from polarfit.penalties.triplets import Triplets
+
+
+def power_of_two(values: ArrayLike) -> Array:
+    """The nearest power of 2, and 1 in place of 0."""
+    return np.exp2(np.round(np.log2(np.where(np.equal(values, 0), 1.0, values))))
+
+
+def _maxima(labels: Array, values: Array, count: int) -> Array:
+    maxima = np.zeros(count)
+    np.maximum.at(maxima, labels, values)
+    return maxima
+
+
+def _infer_units(block: Array, column: Array, size: Array, blocks: int, units: Array) -> Array:
+    """Fill in the unknown units by least squares on the logs of the entries (Curtis and Reid's scaling)."""
+    noise = 1e-13 * np.minimum(_maxima(block, size, blocks)[block], _maxima(column, size, len(units))[column])
+    block, column, size = block[size > noise], column[size > noise], size[size > noise]
+    unknown = np.isnan(units)
+    logs = np.log2(size * np.where(unknown, 1.0, units)[column])
+    by_column = Triplets.picking(column, len(units)).tocsr()[:, unknown]
+    design = sparse.hstack([Triplets.picking(block, blocks).tocsr(), by_column], format="csc")
+    # The slight ridge settles the units that no known one reaches, at the typical known size.
+    typical = 0.0 if unknown.all() else np.median(np.log2(units[~unknown]))
+    prior = np.r_[np.zeros(blocks), np.full(unknown.sum(), typical)]
+    normal = design.T @ design + 1e-9 * sparse.eye_array(design.shape[1])
+    filled = units.copy()
+    filled[unknown] = np.exp2(np.atleast_1d(spsolve(normal.tocsc(), 1e-9 * prior - design.T @ logs))[blocks:])
+    return filled
+
+
+def balance(M: Triplets, C: Factor, units: Array, offset_size: Array) -> tuple[Array, Array]:
+    """The unit of each variable, given those that are not NaN, and the unit of each block of M x + offset."""
+    block, size, blocks = C.block[M.row], np.abs(M.value), len(C.sizes)
+    offsets, unknown = C.block_max(offset_size), np.isnan(units)
+    if unknown.any():
+        # The offset is a column whose variable is 1. It sets the scale when nothing else does.
+        anchors = np.flatnonzero(offsets * unknown.all())
+        units = _infer_units(
+            np.r_[block, anchors],
+            np.r_[M.column, np.full(len(anchors), len(units))],
+            np.r_[size, offsets[anchors]],
+            blocks,
+            np.r_[units, 1.0 if unknown.all() else np.nan],
+        )[:-1]
+    size = size * units[M.column]
+    block_units = power_of_two(np.maximum(_maxima(block, size, blocks), offsets))
+    reach = _maxima(M.column, size / block_units[block], len(units))
+    return power_of_two(units / np.where(unknown & (reach > 0), reach, 1.0)), block_units

@@ -1,0 +1,86 @@
+"""The smooth part f of a program."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from polarfit.penalties.arrays import Array, Matrix, scale_rows
+
+
+class Conjugate(NamedTuple):
+    """The dual side of f in CVXPY: `value` is at most f(x) + pull'x for all x, under `constraints`."""
+
+    value: cp.Expression
+    pull: cp.Expression
+    constraints: list[cp.Constraint]
+
+
+class Smooth(ABC):
+    units: Array  # the natural size of each variable, or NaN where f has no say
+    value_unit: float | None = None  # the natural size of f
+
+    @abstractmethod
+    def value(self, x: Array) -> float: ...
+
+    @abstractmethod
+    def gradient(self, x: Array, lag: Array | None = None) -> tuple[Array, Array]:
+        """The gradient, linearized to x + lag, and a bound on the terms that were added to give it."""
+
+    def root(self, x: Array, directions: Matrix) -> Matrix:
+        """T @ directions for some T whose Gram matrix T'T is the Hessian."""
+        return sparse.csr_array((0, directions.shape[1]))
+
+    @abstractmethod
+    def epigraph(self, x: cp.Expression, unit: float) -> tuple[cp.Expression, list[cp.Constraint]]:
+        """f / unit in CVXPY up to a constant, written so that its own variables are of order 1."""
+
+    def conjugate(self, unit: float) -> Conjugate:
+        """The dual side of f, with its value divided by `unit`."""
+        raise NotImplementedError(f"{type(self).__name__} has no dual form")
+
+
+class Linear(Smooth):
+    """f(x) = slope'x."""
+
+    def __init__(self, slope: Array, units: Array | None = None) -> None:
+        self.slope = slope
+        self.units = np.full(len(slope), np.nan) if units is None else units
+
+    def value(self, x: Array) -> float:
+        return float(self.slope @ x)
+
+    def gradient(self, x: Array, lag: Array | None = None) -> tuple[Array, Array]:
+        return self.slope, np.abs(self.slope)
+
+    def epigraph(self, x: cp.Expression, unit: float) -> tuple[cp.Expression, list[cp.Constraint]]:
+        return (self.slope / unit) @ x, []
+
+
+class Distance(Smooth):
+    """f(x) = 0.5 value_unit ||(x - point) / units||^2."""
+
+    value_unit: float
+
+    def __init__(self, point: Array, units: Array, value_unit: float) -> None:
+        self.point, self.units, self.value_unit = point, units, value_unit
+        self._root = np.sqrt(value_unit) / units
+
+    @classmethod
+    def euclidean(cls, point: Array, size: float) -> "Distance":
+        return cls(point, np.full(len(point), size), size * size)
+
+    def value(self, x: Array) -> float:
+        return 0.5 * float(np.sum((self._root * (x - self.point)) ** 2))
+
+    def gradient(self, x: Array, lag: Array | None = None) -> tuple[Array, Array]:
+        gradient = self._root**2 * (x - self.point if lag is None else x - self.point + lag)
+        return gradient, np.abs(gradient)
+
+    def root(self, x: Array, directions: Matrix) -> Matrix:
+        return scale_rows(self._root, directions)
+
+    def epigraph(self, x: cp.Expression, unit: float) -> tuple[cp.Expression, list[cp.Constraint]]:
+        return 0.5 * cp.sum_squares(cp.multiply(self._root / np.sqrt(unit), x - self.point)), []

@@ -1,0 +1,105 @@
+"""Exact zeros and exact ties, read from the pinned rows of a face."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import splu
+
+from polarfit.penalties.arrays import Array, Matrix
+from polarfit.penalties.triplets import Triplets
+
+_ROUNDS = 12
+
+
+def _row_maxima(matrix: Matrix) -> Array:
+    maxima = np.zeros(matrix.shape[0])
+    filled = np.diff(matrix.indptr) > 0
+    maxima[filled] = np.maximum.reduceat(np.abs(matrix.data), matrix.indptr[:-1][filled])
+    return maxima
+
+
+def _merge(count: int, zeros: Array, left: Array, right: Array, opposite: Array) -> tuple[Array, Array]:
+    """A class and a sign for each variable, given that some are 0 and some pairs are equal or opposite."""
+    # Node j stands for +x_j and node count + j for -x_j. A variable joined to its own negative is 0.
+    plus, minus = right + count * opposite, right + count * ~opposite
+    tails, heads = np.r_[zeros, left, left + count], np.r_[zeros + count, plus, minus]
+    graph = sparse.csr_array((np.ones(len(tails)), (tails, heads)), shape=(2 * count, 2 * count))
+    label = connected_components(graph, directed=False)[1]
+    return np.minimum(label[:count], label[count:]), np.sign(label[count:] - label[:count]).astype(float)
+
+
+class Ties:
+    """Solves those equations `rows @ x = 0` that say x_i = 0 or x_i = +-x_j, in the caller's units.
+
+    Substituting them can expose more of the same, so the search repeats.
+
+    Attributes:
+        basis: a sparse basis of the solutions, with at most one entry in a row.
+        settled: which rows every such solution satisfies.
+    """
+
+    def __init__(self, rows: Matrix, eligible: Array, units: Array) -> None:
+        count, self._chosen = len(units), np.flatnonzero(eligible)
+        natural = rows[self._chosen]
+        natural.data = natural.data / units[natural.indices]
+        self._row_sizes = _row_maxima(natural)
+        natural.data /= np.repeat(self._row_sizes, np.diff(natural.indptr))
+        self._natural, self._units = natural, units
+        group, sign = np.arange(count), np.ones(count)
+        self._used, reduced = np.zeros(len(self._chosen), dtype=bool), natural
+        for _ in range(_ROUNDS):
+            length, first = np.diff(reduced.indptr), reduced.indptr[:-1]
+            # A row that is nearly used up by earlier ties says little about what is left of it.
+            firm = _row_maxima(reduced) > 1e-4
+            singles, pairs = np.flatnonzero(firm & (length == 1)), np.flatnonzero(firm & (length == 2))
+            pairs = pairs[np.abs(reduced.data[first[pairs]]) == np.abs(reduced.data[first[pairs] + 1])]
+            if not len(singles) + len(pairs):
+                break
+            self._used[singles] = self._used[pairs] = True
+            at, columns = first[pairs], reduced.indices
+            opposite = reduced.data[at] == reduced.data[at + 1]
+            label, flip = _merge(count, columns[first[singles]], columns[at], columns[at + 1], opposite)
+            group, sign = label[group], sign * flip[group]
+            group = np.unique(group, return_inverse=True)[1]
+            reduced = natural @ Triplets.picking(group, count, sign).tocsr()
+            reduced.data[
+                np.abs(reduced.data) < 1e-14 * np.repeat(_row_maxima(natural), np.diff(reduced.indptr))
+            ] = 0
+            reduced.eliminate_zeros()
+        self.settled = np.zeros(rows.shape[0], dtype=bool)
+        self.settled[self._chosen] = self._used | (np.diff(reduced.indptr) == 0)
+
+        # The variable with the finest unit is the best determined, so it speaks for its class.
+        alive = np.flatnonzero(sign)
+        alive = alive[np.lexsort((units[alive], group[alive]))]
+        leads = np.r_[True, np.diff(group[alive]) != 0][: len(alive)]
+        self._leaders, column = alive[leads], np.cumsum(leads) - 1
+        leader = self._leaders[column]
+        value = sign[alive] * sign[leader] * units[leader] / units[alive]
+        self.basis = Triplets(alive, column, value, (count, len(self._leaders))).tocsr()
+
+    def snap(self, x: Array) -> Array:
+        return self.basis @ x[self._leaders] + 0.0
+
+    @cached_property
+    def _laplacian(self) -> tuple[Matrix, Array, Any]:
+        followers = np.setdiff1d(np.arange(len(self._units)), self._leaders, assume_unique=True)
+        rows = self._natural[self._used][:, followers]
+        gram = (rows.T @ rows).tocsc()
+        return (
+            rows,
+            followers,
+            splu(gram, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}),
+        )
+
+    def multipliers(self, force: Array) -> Array:
+        """The smallest multipliers of the solved rows that add up to `force`, which has no part along `basis`."""
+        multipliers = np.zeros(len(self.settled))
+        if self._used.any():
+            rows, followers, factor = self._laplacian
+            natural = rows @ factor.solve((force / self._units)[followers])
+            multipliers[self._chosen[self._used]] = natural / self._row_sizes[self._used]
+        return multipliers

@@ -1,0 +1,1 @@
+"""Losses, the CVXPY primal and dual, engines, paths and named problems."""

@@ -1,0 +1,102 @@
+"""The design matrix, as the solver sees it: centred and standardized on the fly, from one stored copy."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from polarfit.penalties.arrays import Array, Matrix, frozen, scale_rows
+
+
+def _weighted_squares(matrix: Matrix, weights: Array) -> Array:
+    if sparse.issparse(matrix):
+        return weights @ matrix.power(2)
+    if (weights == 1).all():
+        return np.einsum("ij,ij->j", matrix, matrix)
+    return np.einsum("ij,ij,i->j", matrix, matrix, weights)
+
+
+class Design:
+    """The working columns (stored - centre) / scale.
+
+    Attributes:
+        stored: X - shift. Only a column whose mean dwarfs its spread is shifted, since centring it on
+            the fly would lose digits. Such a column is dense, so a sparse X stays sparse.
+        means: the weighted means of the stored columns under an intercept, and otherwise 0.
+        centre: `means` if X is dense. A sparse X is left uncentred, and the intercept makes up for it.
+        norms: the weighted norms of the working columns.
+    """
+
+    def __init__(self, X: Matrix, weights: Array, centred: bool, standardize: bool) -> None:
+        """Takes over X, which must be a private copy."""
+        self.stored, self.weights = X, weights
+        self.rows, self.width = X.shape
+        self.is_sparse = sparse.issparse(X)
+        self.shift = self.means = np.zeros(self.width)
+        total, squares = weights.sum(), _weighted_squares(X, weights)
+        if not np.isfinite(squares).all():
+            raise ValueError("X has entries so large that their squares overflow; rescale it")
+        if centred:
+            self.means = weights @ X / total
+            if (lopsided := total * self.means**2 > 0.99 * squares).any():
+                self._shift(lopsided)
+                self.means, squares = weights @ self.stored / total, _weighted_squares(self.stored, weights)
+        spread = np.sqrt(np.maximum(squares - total * self.means**2, 0))
+        self.centre = np.zeros(self.width) if self.is_sparse else self.means
+        self.scale = np.where(spread > 0, spread, 1.0) if standardize else np.ones(self.width)
+        self.norms = (np.sqrt(squares) if self.is_sparse else spread) / self.scale
+
+    def _shift(self, columns: Array) -> None:
+        # Subtracting one of its own entries is exact for nearby values, and makes a constant column exactly 0.
+        row = int(np.argmax(self.weights))
+        if self.is_sparse:
+            self.shift = self.stored[[row]].toarray()[0] * columns
+            ones = sparse.csc_array(np.ones((self.rows, 1)))
+            self.stored = (self.stored - ones @ sparse.csc_array(self.shift[None])).tocsc()
+        else:
+            self.shift = self.stored[row] * columns
+            self.stored.setflags(write=True)
+            self.stored -= self.shift
+            frozen(self.stored)
+
+    @property
+    def original(self) -> Matrix:
+        if not self.shift.any():
+            return self.stored.copy() if self.is_sparse else self.stored
+        if self.is_sparse:
+            return self.stored + sparse.csc_array(np.ones((self.rows, 1))) @ sparse.csc_array(
+                self.shift[None]
+            )
+        return frozen(self.stored + self.shift)
+
+    @cached_property
+    def absolute_sums(self) -> Array:
+        """The weighted l1 norms of sparse working columns, which bound X'r more tightly than l2 norms do."""
+        return self.weights @ abs(self.stored) / self.scale
+
+    def apply(self, coef: Matrix) -> Matrix:
+        """The working columns times a matrix, which may be sparse, with a row for each column."""
+        if sparse.issparse(coef):
+            coef = scale_rows(1 / self.scale, coef)
+            if self.is_sparse:
+                return self.stored @ coef
+            used = np.flatnonzero(np.diff(coef.indptr))
+            return (self.stored[:, used] - self.centre[used]) @ coef[used]
+        coef = coef / self.scale[:, None]
+        used = np.flatnonzero(coef.any(axis=1))
+        if 8 * len(used) < self.width:
+            return self.stored[:, used] @ coef[used] - self.centre[used] @ coef[used]
+        return self.stored @ coef - self.centre @ coef
+
+    def adjoint(self, residuals: Array) -> Array:
+        """The transposed working columns times a matrix with a row for each observation."""
+        product = (residuals.T @ self.stored).T
+        if self.centre.any():
+            product -= self.centre[:, None] * residuals.sum(axis=0)
+        product /= self.scale[:, None]
+        return product
+
+    def columns(self, which: Array | slice = slice(None)) -> Array:
+        """Dense working columns, fully centred even when X is sparse."""
+        chosen = self.stored[:, which]
+        return ((chosen.toarray() if self.is_sparse else chosen) - self.means[which]) / self.scale[which]

@@ -1,0 +1,1 @@
+"""Piecewise linear paths, knot by knot."""

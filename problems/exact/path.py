@@ -1,0 +1,171 @@
+"""A piecewise linear path, with every knot."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from polarfit.penalties.arrays import Array, as_count, as_scale, frozen
+from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.solver.program import Point
+from polarfit.problems.data import names
+from polarfit.problems.engines.dispatch import finish, finish_product
+from polarfit.problems.exact.trace import Piece, generalized_pieces, lasso_pieces
+from polarfit.problems.fit import Fit
+from polarfit.problems.path import coefficient_table
+from polarfit.problems.results import Result
+
+if TYPE_CHECKING:
+    from polarfit.problems.problem import Problem
+
+
+def lasso_bounds(problem: Problem) -> tuple[Array, Array] | None:
+    """The interval of each variable, if the penalty is a weighted lasso, with or without sign constraints."""
+    blocks = problem.blocks
+    if blocks is None or blocks.balls is not None:
+        return None
+    return blocks.lower[: problem.p], blocks.upper[: problem.p]
+
+
+def changes(before: Piece, after: Piece) -> list[tuple[int, int]]:
+    """The actions at the knot between two pieces, with exits first."""
+    changed = np.flatnonzero(before.support != after.support)
+    return sorted(
+        ((j, 1 if after.support[j] else -1) for j in changed.tolist()), key=lambda action: action[1]
+    )
+
+
+def _with_intercept(problem: Problem, coefs: Array) -> Array:
+    """Append the solver's intercept to each row. It makes the weighted residuals sum to 0."""
+    if not problem.intercept:
+        return coefs
+    design, loss = problem.design, problem.objective.loss
+    return np.column_stack(
+        [coefs, loss.baseline()[0] - coefs @ ((design.means - design.centre) / design.scale)]
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExactPath(Result):
+    """The knots of a path, and the line between them.
+
+    `knots`, `actions` and the rows of `coefs` go together. An action is (index, 1) when a variable, or a row
+    of D, becomes nonzero below its knot, and (index, -1) when it becomes 0. A knot at which several things
+    happen is repeated for each of them.
+
+    >>> import polarfit as pf
+    >>> path = pf.Problem([[1, 0], [0, 1], [1, 1]], [3, 1, 2], pf.lasso(2)).exact_path()
+    >>> path.knots.round(12), path.actions
+    (array([5., 1.]), ((0, 1), (1, 1)))
+    >>> path.at(2).coef.round(12)
+    array([1.5, 0. ])
+    """
+
+    problem: Problem
+    knots: Array
+    actions: tuple[tuple[int, int], ...]
+    working_coefs: Array
+    pieces: tuple[Piece, ...]
+    end: float  # the least lam that the pieces reach
+    least_angle: bool
+
+    def _coef_array(self) -> Array:
+        return frozen(self.working_coefs / self.problem.design.scale)
+
+    @property
+    def coefs(self) -> Any:
+        """A row for each knot. It is a DataFrame if X was one."""
+        if self.problem.labels is None:
+            return self._coef_array()
+        return coefficient_table(self.problem, self.knots, self._coef_array())
+
+    def _interpolate(self, lam: float) -> tuple[Piece, Array]:
+        if as_scale(lam, "lam") < self.end:
+            raise ValueError(f"this path stops at lam = {self.end:g}, above {lam:g}; ask for more steps")
+        piece = self.pieces[np.searchsorted([-piece.lam for piece in self.pieces], -lam, side="right") - 1]
+        return piece, piece.coef_at_zero + lam / piece.lam * (piece.coef - piece.coef_at_zero)
+
+    def coef_at(self, lam: float) -> Any:
+        """The coefficients at any lam, by interpolation."""
+        return self.problem.label(self._interpolate(lam)[1] / self.problem.design.scale, "coef")
+
+    def at(self, lam: float) -> Fit:
+        """The certified fit at any lam."""
+        if self.least_angle:
+            raise ValueError(
+                "a least angle path does not solve a penalized problem, so it has no Fit; use coef_at"
+            )
+        piece, coef = self._interpolate(lam)
+        return _certified(self.problem, [piece], np.array([float(lam)]), coef[None])[0]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each action."""
+        indices, signs = np.reshape(self.actions, (-1, 2)).T
+        on_variables = lasso_bounds(self.problem) is not None
+        who = {"variable": names(self.problem.labels, indices)} if on_variables else {"row": indices}
+        return pd.DataFrame({"lam": self.knots, **who, "action": np.where(signs > 0, "enters", "leaves")})
+
+    def _facts(self) -> dict[str, Any]:
+        exits = sum(sign < 0 for _, sign in self.actions)
+        span = f"{self.knots[0]:.4g} to {self.knots[-1]:.4g}" if self.actions else "none"
+        return {"entries": len(self.actions) - exits, "exits": exits, "knots": span}
+
+
+def _certified(problem: Problem, pieces: list[Piece], lams: Array, coefs: Array) -> list[Fit]:
+    xs = _with_intercept(problem, coefs)
+    if problem.blocks is not None:
+        return finish_product(problem, lams, "exact_path", xs)
+    fits = []
+    for piece, lam, x in zip(pieces, lams.tolist(), xs):
+        assert piece.multiplier is not None and piece.multiplier_rate is not None
+        v = lam * piece.multiplier + (1 - lam / piece.lam) * piece.multiplier_rate
+        fits.append(finish(problem, lam, "exact_path", Point(x, v)))
+    return fits
+
+
+def _pieces(problem: Problem, least_angle: bool) -> Iterator[Piece]:
+    form, box = problem.form, problem.form.C.factors[0]
+    if problem.loss.name == "squared" and problem.loss.is_vector:
+        if (bounds := lasso_bounds(problem)) is not None:
+            return lasso_pieces(*problem.least_squares_data("the exact path"), *bounds, least_angle)
+        boxed = isinstance(box, Intervals) and box.dim == form.C.dim and box.holds_origin and not form.hidden
+        if boxed and isinstance(box, Intervals) and not least_angle:
+            return generalized_pieces(problem, box)
+    covered = (
+        "the lasso" if least_angle else "the lasso, the generalized lasso and nearly isotonic regression"
+    )
+    raise ValueError(
+        f"no exact path is available for {problem!r}: it covers {covered}, with the squared loss and one "
+        "response. Use path() for certified fits on a grid."
+    )
+
+
+def exact_path(problem: Problem, steps: int | None, least_angle: bool) -> ExactPath:
+    limit = np.inf if steps is None else as_count(steps, "steps")
+    traced = _pieces(problem, least_angle)
+    pieces, end = [next(traced)], 0.0
+    actions: list[tuple[int, int]] = []
+    at_knots, coefs, counts = [], [], []
+    for piece in traced:
+        if found := changes(pieces[-1], piece):
+            if len(actions) >= limit:
+                end = piece.lam
+                break
+            if piece.multiplier is None:
+                piece.coef[[index for index, _ in found]] = 0
+            actions += found
+            at_knots.append(piece)
+            coefs.append(piece.coef)
+            counts.append(len(found))
+        pieces.append(piece)
+    knots, working = np.array([piece.lam for piece in at_knots]), np.reshape(coefs, (-1, problem.p))
+    if at_knots and not least_angle:
+        working = np.array([fit.x[: problem.p] for fit in _certified(problem, at_knots, knots, working)])
+    rows = np.repeat(np.arange(len(counts)), counts)[:steps]
+    return ExactPath(
+        problem, frozen(knots[rows]), tuple(actions[:steps]), working[rows], tuple(pieces), end, least_angle
+    )

@@ -1,0 +1,64 @@
+"""The knots of a path, read from the homotopy's segments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from polarfit.penalties.arrays import Array
+from polarfit.penalties.factors.intervals import Intervals
+from polarfit.problems.exact.homotopy import Homotopy, lasso_homotopy
+
+if TYPE_CHECKING:
+    from polarfit.problems.problem import Problem
+
+GENERALIZED_ENTRIES = 10_000_000
+
+
+class Piece(NamedTuple):
+    """The path from `lam` down to the next knot. Coefficients are those of the working columns."""
+
+    lam: float
+    coef: Array  # at lam
+    coef_at_zero: Array  # where the line would reach lam = 0
+    support: Array  # which variables, or rows of D, are not 0 along it
+    multiplier: Array | None = None  # v / lam at lam, and its derivative in 1 / lam
+    multiplier_rate: Array | None = None
+
+
+def lasso_pieces(
+    X: Array, y: Array, lower: Array, upper: Array, least_angle: bool = False
+) -> Iterator[Piece]:
+    penalized = lower < upper
+    for segment in lasso_homotopy(X, y, lower, upper, least_angle).segments():
+        lam = 1 / segment.mu if segment.mu else np.inf
+        coef = segment.a * lam if segment.mu else segment.a_rate
+        yield Piece(lam, coef, segment.a_rate, penalized & ((segment.a != 0) | (segment.a_rate != 0)))
+
+
+def generalized_pieces(problem: Problem, box: Intervals) -> Iterator[Piece]:
+    """Follow the dual. With X = QR it projects Q'y on lam times the image of the box under (D R^-1)'."""
+    if max(box.dim, problem.p) * problem.p > GENERALIZED_ENTRIES:
+        raise ValueError(
+            f"the exact path needs D and X'X dense, with at most {GENERALIZED_ENTRIES:,} entries; use path"
+        )
+    X, y = problem.least_squares_data("the exact path")
+    norms = np.linalg.norm(X, axis=0)
+    Q, R = np.linalg.qr(X / np.where(norms > 0, norms, 1))
+    if len(X) < problem.p or np.abs(np.diag(R)).min() <= 1e-10:
+        raise ValueError(
+            f"the exact path for {problem.K!r} needs X of full column rank"
+            f"{' after centring' * problem.intercept}, and no ridge is added silently; use path, or pass ridge="
+        )
+    R = R * norms
+    G = solve_triangular(R, problem.form.A.T.toarray(), trans="T")
+    slopes = np.repeat([[-np.inf], [0.0], [np.inf]], box.dim, axis=1)
+    penalized = box.lower < box.upper
+    for segment in Homotopy(G, Q.T @ y, np.array([box.lower, box.upper]), slopes).segments():
+        lam, at_zero = 1 / segment.mu if segment.mu else np.inf, solve_triangular(R, segment.residual_rate)
+        coef = solve_triangular(R, segment.residual * lam) if segment.mu else at_zero
+        support = penalized & ((segment.c != 0) | (segment.c_rate != 0))
+        yield Piece(lam, coef, at_zero, support, segment.a, segment.a_rate)

@@ -1,0 +1,105 @@
+"""A problem's primal and dual as ordinary CVXPY problems, in the user's own units."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import cvxpy as cp
+import numpy as np
+
+from polarfit.penalties.factors.product import Factors, recession_cone
+from polarfit.penalties.normal_form import NormalForm, multiply
+
+if TYPE_CHECKING:
+    from polarfit.problems.problem import Problem
+
+
+def _flat(expression: cp.Expression) -> cp.Expression:
+    return expression if expression.ndim == 1 else cp.vec(expression, order="C")
+
+
+def _per_coefficient(
+    problem: Problem, values: np.ndarray, name: str, expression: cp.Expression
+) -> cp.Expression:
+    if not problem.standardize:
+        return expression
+    return cp.multiply(cp.Constant(np.repeat(values, problem.loss.outputs), name=name), expression)
+
+
+def _form_at(problem: Problem, lam: float) -> NormalForm:
+    form = problem.form
+    return (
+        form
+        if lam
+        else NormalForm(form.dim, form.M, Factors([recession_cone(f) for f in form.C.factors]), True)
+    )
+
+
+def primal(problem: Problem, lam: float) -> cp.Problem:
+    coef = cp.Variable(problem.coef_shape, name="coef")
+    eta = multiply(problem.X, coef, "X")
+    if problem.intercept:
+        intercept = cp.Variable(problem.coef_shape[1:], name="intercept")
+        eta = eta + (intercept if coef.ndim == 1 else np.ones((problem.n, 1)) @ intercept[None, :])
+    objective, needs = problem.loss.epigraph(eta, 1.0)
+    penalized = _per_coefficient(problem, problem.design.scale, "column_norms", _flat(coef))
+    if problem.ridge:
+        objective = objective + 0.5 * problem.ridge * cp.sum_squares(penalized)
+    penalty, domain = _form_at(problem, lam).epigraph(penalized)
+    return cp.Problem(
+        cp.Minimize(objective if penalty.is_zero() else objective + lam * penalty), needs + domain
+    )
+
+
+def projection_dual(problem: Problem, lam: float) -> cp.Problem:
+    residual = cp.Variable((problem.n, *problem.coef_shape[1:]), name="residual")
+    objective, needs = problem.loss.conjugate(residual, 1.0)
+    u = _flat(multiply(problem.X.T, residual, "X.T"))
+    u = _per_coefficient(problem, 1 / problem.design.scale, "1/column_norms", u)
+    if problem.ridge:
+        shrinkage = cp.Variable(u.size, name="shrinkage")
+        objective, u = objective - cp.sum_squares(shrinkage) / (2 * problem.ridge), u - shrinkage
+    if problem.intercept:
+        needs.append(cp.sum(residual, axis=0) == 0)
+    return cp.Problem(cp.Maximize(objective), problem.form.constraints(u, lam) + needs)
+
+
+def row_space_dual(problem: Problem, lam: float) -> cp.Problem:
+    X, y = problem.least_squares_data("the row-space dual")
+    # Columns of unit norm keep the rank from depending on their scales.
+    norms = np.linalg.norm(X, axis=0)
+    norms[norms == 0] = 1
+    left, values, right = np.linalg.svd(X / norms, full_matrices=len(X) < X.shape[1])
+    rank = np.count_nonzero(values > 1e-12 * values[0])
+    u = cp.Variable(problem.p, name="u")
+    needs = problem.form.constraints(u, lam)
+    if rank < problem.p:
+        needs.append(cp.Constant(right[rank:] / norms, name="null(X).T") @ u == 0)
+    objective = cp.Constant(0.5 * y @ y)
+    if rank:
+        whiten = cp.Constant(right[:rank] / norms / values[:rank, None], name="(X.T @ X)^(-1/2)")
+        objective = objective - 0.5 * cp.sum_squares(whiten @ (u - cp.Constant(X.T @ y, name="X.T @ y")))
+    return cp.Problem(cp.Maximize(objective), needs)
+
+
+def latex(problem: Problem) -> str:
+    """The primal, the dual and the optimality conditions."""
+    ridge, intercept = problem.ridge > 0, problem.intercept
+    eta = "X b" + " + b_0" * intercept + " + o" * bool(problem.loss.offset.any())
+    weighted = r" \quad \text{(weighted)}" * bool((problem.loss.weights != 1).any())
+    standardized = r" \quad \text{(columns of unit norm)}" * problem.standardize
+    shrink = r" + \tfrac{\gamma}{2} \|b\|^2" * ridge
+    plain = problem.loss.name == "squared" and not weighted and not problem.loss.offset.any()
+    dual = r"\tfrac12 \|y\|^2 - \tfrac12 \|y - r\|^2" if plain else r"-\ell^*(-r)"
+    dual += r" - \tfrac{1}{2\gamma} \|X^\top r - u\|^2" * ridge
+    member = (r"u \in \lambda K" if ridge else r"X^\top r \in \lambda K") + r", \ 1^\top r = 0" * intercept
+    residual = r"r = y - \eta" if plain else r"r = -\nabla \ell(\eta)"
+    u = r"X^\top r" + r" - \gamma b" * ridge
+    lines = [
+        rf"\text{{primal}} \quad & \min\ {problem.loss.latex} + \lambda \left({problem.K._latex_support('b')}\right)"
+        rf"{shrink}, \quad \eta = {eta}{weighted}{standardized}",
+        rf"\text{{dual}} \quad & \max\ {dual} \quad \text{{subject to}} \quad {member}, \quad K = {problem.K._latex()}",
+        rf"\text{{KKT}} \quad & {residual}, \quad u = {u} \in \lambda K, \quad u^\top b = \lambda h_K(b)"
+        + r", \quad 1^\top r = 0" * intercept,
+    ]
+    return "$$\\begin{aligned}" + r" \\ ".join(lines) + "\\end{aligned}$$"

@@ -1,0 +1,179 @@
+"""What a problem needs from a loss."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+
+from polarfit.penalties.arrays import Array, Matrix, scale_rows
+from polarfit.penalties.factors.base import compact
+from polarfit.problems.data import read_numbers
+
+Epigraph = tuple[cp.Expression, list[cp.Constraint]]
+
+
+def one_column(y: Array, loss: str) -> Array:
+    if y.ndim > 2 or y.size != len(y):
+        raise ValueError(f"the {loss} loss needs y of one column, but y has shape {y.shape}")
+    return y.reshape(-1, 1)
+
+
+def read_classes(y: Any, weights: Array, loss: str) -> tuple[Array, Array]:
+    """The sorted class labels, and the position among them of each observation's."""
+    labels = one_column(np.asarray(y, dtype=object), loss)[:, 0]
+    if pd.isna(labels).any():
+        raise ValueError(f"y has a missing label (NaN) in row {np.argmax(pd.isna(labels))}")
+    codes, classes = pd.factorize(pd.Series(labels).infer_objects(), sort=True)
+    present = np.bincount(codes, weights) > 0
+    if present.sum() < 2:
+        raise ValueError(
+            f"y has a single class, {classes[np.argmax(present)]!r}; the {loss} loss needs at least two"
+        )
+    if not present.all():
+        raise ValueError(f"every observation of class {classes[np.argmin(present)]!r} has sample_weight 0")
+    return np.asarray(classes), codes
+
+
+class Loss(ABC):
+    """A weighted sum over observations. `eta` is the linear predictor without the offset.
+
+    Every array has a row for each observation and a column for each output. In CVXPY, a loss with one
+    output also takes plain vectors.
+    """
+
+    name: ClassVar[str]
+    latex: ClassVar[str]
+    allows_intercept: ClassVar[bool] = True
+    # Why a minimizer can fail to exist, and None for a loss that always has one.
+    divergence: ClassVar[str | None] = None
+    classes: Array | None = None
+    is_vector = True
+
+    def __init__(self, y: Any, weights: Array, offset: Any = None) -> None:
+        self.weights, self.w = weights, weights[:, None]
+        self.y = self.read(y)
+        self.offset = np.zeros((len(self.y), self.outputs))
+        if offset is not None:
+            offset = read_numbers(offset, "offset")
+            if offset.size != self.offset.size:
+                raise ValueError(
+                    f"offset has shape {offset.shape}, but the predictor has {self.offset.shape}"
+                )
+            self.offset = offset.reshape(self.offset.shape)
+
+    @abstractmethod
+    def read(self, y: Any) -> Array:
+        """The checked response."""
+
+    @property
+    def outputs(self) -> int:
+        return int(self.y.shape[1])
+
+    @property
+    def response(self) -> Any:
+        """The response in a form that `read` takes."""
+        return self.y[:, 0] if self.y.shape[1] == 1 and self.is_vector else self.y
+
+    @property
+    def average(self) -> Array:
+        return self.weights @ self.y / self.weights.sum()
+
+    @property
+    @abstractmethod
+    def typical_curvature(self) -> float:
+        """The order of the second derivative for one observation of unit weight."""
+
+    @abstractmethod
+    def baseline(self) -> Array:
+        """A good intercept for the model with no variables."""
+
+    def shifted(self, level: Array) -> Self:
+        """The same loss with `level` added to the offset."""
+        moved = copy.copy(self)
+        moved.offset = self.offset + level
+        return moved
+
+    @staticmethod
+    @abstractmethod
+    def mean(predictor: Array) -> Array:
+        """The fitted value at a linear predictor that includes the offset."""
+
+    @abstractmethod
+    def value(self, eta: Array) -> float: ...
+
+    def saturated_value(self) -> float:
+        """The infimum of the loss, from which deviances are measured."""
+        return 0.0
+
+    def residual(self, eta: Array) -> Array:
+        """Minus the gradient."""
+        return self.w * (self.y - self.mean(eta + self.offset))
+
+    def variance(self, eta: Array) -> Array:
+        """The diagonal of the Hessian. A loss whose Hessian is not diagonal overrides the next two as well."""
+        raise NotImplementedError
+
+    def curvature(self, eta: Array, change: Array) -> Array:
+        """The Hessian times a change of eta."""
+        return self.variance(eta) * change
+
+    def whiten(self, eta: Array, changes: Matrix) -> Matrix:
+        """L @ changes, where L is square and L'L is the Hessian. Each column is a flattened change of eta."""
+        return scale_rows(np.sqrt(self.variance(eta)).ravel(), changes)
+
+    @abstractmethod
+    def epigraph(self, eta: cp.Expression, unit: float) -> Epigraph:
+        """The loss over `unit` in CVXPY, and the constraints on any variables of its own."""
+
+    def regression_epigraph(self, X: Matrix, coef: cp.Expression, unit: float) -> Epigraph:
+        """The epigraph at X @ coef, up to a constant."""
+        return self.epigraph(X @ coef, unit)
+
+    @abstractmethod
+    def conjugate(self, residual: cp.Expression, unit: float) -> Epigraph:
+        """The least value of loss(eta) + residual'eta, over `unit`, and the constraints that keep it finite."""
+
+    def recession(self, change: cp.Expression) -> Epigraph:
+        """Constraints under which the loss never rises along `change`, and a gain that is positive if it falls."""
+        raise NotImplementedError
+
+    def near_edge(self, eta: Array) -> bool:
+        """Whether some fitted value is so extreme that the fit may be running off to infinity."""
+        return bool((self.variance(eta) < 1e-8 * self.typical_curvature * self.w).any())
+
+    @staticmethod
+    def like(expression: cp.Expression, values: Array, name: str) -> Any:
+        """Data in the shape of an expression, under a name for printing."""
+        values = np.broadcast_to(values, (len(values), expression.size // len(values))).reshape(
+            expression.shape
+        )
+        return cp.Constant(values, name=name)
+
+    def with_offset(self, eta: cp.Expression) -> cp.Expression:
+        return eta + self.like(eta, self.offset, "offset") if self.offset.any() else eta
+
+    def total(self, terms: cp.Expression, unit: float) -> cp.Expression:
+        """The weighted sum of a term for each observation, over `unit`."""
+        weight = compact(self.weights / unit)
+        if np.ndim(weight):
+            return cp.sum(cp.multiply(self.like(terms, self.w / unit, "w"), terms))
+        return cp.sum(terms) if weight == 1 else weight * cp.sum(terms)
+
+    def dual_mean(self, residual: cp.Expression) -> Epigraph:
+        """The fitted values that a residual stands for. An observation of weight 0 has no residual."""
+        y = self.like(residual, self.y, "y")
+        if (self.weights == 1).all():
+            return y - residual, []
+        inverse = np.divide(1, self.w, out=np.zeros(self.w.shape), where=self.w > 0)
+        absent = np.flatnonzero(self.weights == 0)
+        mean = y - cp.multiply(self.like(residual, inverse, "1/w"), residual)
+        return mean, [residual[absent] == 0] if len(absent) else []
+
+    def less_offset(self, value: cp.Expression, residual: cp.Expression, unit: float) -> cp.Expression:
+        """A conjugate written for no offset, corrected for the offset."""
+        if not self.offset.any():
+            return value
+        return value - cp.sum(cp.multiply(self.like(residual, self.offset / unit, "offset"), residual))

@@ -1,0 +1,68 @@
+"""The logistic loss, for two classes or for proportions."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy.special import entr, expit, logit
+
+from polarfit.penalties.arrays import Array
+from polarfit.problems.losses.base import Epigraph, Loss, one_column, read_classes
+
+
+class Logistic(Loss):
+    name, latex = "logistic", r"\sum_i \left(\log(1 + e^{\eta_i}) - y_i \eta_i\right)"
+    divergence = "the classes are separable by variables that the penalty leaves free"
+
+    def read(self, y: Any) -> Array:
+        values = one_column(np.asarray(y), self.name)
+        if values.dtype.kind == "f" and ((values >= 0) & (values <= 1)).all() and (values % 1).any():
+            return values.astype(float)
+        self.classes, codes = read_classes(y, self.weights, self.name)
+        if len(self.classes) > 2:
+            raise ValueError(f'y has {len(self.classes)} classes; use loss="multinomial" for more than two')
+        return codes[:, None].astype(float)
+
+    @property
+    def response(self) -> Any:
+        return self.y[:, 0] if self.classes is None else self.classes[self.y[:, 0].astype(int)]
+
+    @property
+    def typical_curvature(self) -> float:
+        return float(self.average[0] * (1 - self.average[0]))
+
+    def baseline(self) -> Array:
+        return logit(self.average) - self.offset.mean()
+
+    mean = staticmethod(expit)
+
+    def value(self, eta: Array) -> float:
+        full = eta + self.offset
+        linear = np.where(full > 0, 1 - self.y, -self.y) * full
+        return float(np.sum(self.w * (np.log1p(np.exp(-np.abs(full))) + linear)))
+
+    def saturated_value(self) -> float:
+        return float(np.sum(self.w * (entr(self.y) + entr(1 - self.y))))
+
+    def residual(self, eta: Array) -> Array:
+        # Taken from the nearer tail, which keeps its digits when a probability is almost 1.
+        full = eta + self.offset
+        tail = expit(-np.abs(full))
+        return self.w * np.where(full > 0, self.y - 1 + tail, self.y - tail)
+
+    def variance(self, eta: Array) -> Array:
+        tail = expit(-np.abs(eta + self.offset))
+        return self.w * tail * (1 - tail)
+
+    def epigraph(self, eta: cp.Expression, unit: float) -> Epigraph:
+        full = self.with_offset(eta)
+        return self.total(cp.logistic(full) - cp.multiply(self.like(eta, self.y, "y"), full), unit), []
+
+    def conjugate(self, residual: cp.Expression, unit: float) -> Epigraph:
+        mean, needs = self.dual_mean(residual)
+        return self.less_offset(self.total(cp.entr(mean) + cp.entr(1 - mean), unit), residual, unit), needs
+
+    def recession(self, change: cp.Expression) -> Epigraph:
+        can_fall, can_rise = self.w * (self.y < 1), self.w * (self.y > 0)
+        needs = [cp.multiply(can_fall > 0, change) <= 0, cp.multiply(can_rise > 0, change) >= 0]
+        return cp.sum(cp.multiply(np.sign(can_rise) - np.sign(can_fall), change)), needs

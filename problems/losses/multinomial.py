@@ -1,0 +1,76 @@
+"""The multinomial loss, with a column of coefficients for every class."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy.special import softmax
+
+from polarfit.penalties.arrays import Array, Matrix, dense
+from polarfit.problems.losses.base import Epigraph, Loss, read_classes
+
+
+class Multinomial(Loss):
+    name, latex = "multinomial", r"\sum_i \left(\log \sum_k e^{\eta_{ik}} - \eta_{i y_i}\right)"
+    divergence = "the classes are separable by variables that the penalty leaves free"
+    is_vector = False
+    classes: Array
+
+    def read(self, y: Any) -> Array:
+        self.classes, self.codes = read_classes(y, self.weights, self.name)
+        if self.classes.dtype.kind == "f" and (self.classes % 1).any():
+            raise ValueError("the multinomial loss needs class labels, but y holds fractions")
+        return (self.codes[:, None] == np.arange(len(self.classes))).astype(float)
+
+    @property
+    def response(self) -> Any:
+        return self.classes[self.codes]
+
+    @property
+    def typical_curvature(self) -> float:
+        return float(np.mean(self.average * (1 - self.average)))
+
+    def baseline(self) -> Array:
+        return np.log(self.average) - self.offset.mean(axis=0)
+
+    @staticmethod
+    def mean(predictor: Array) -> Array:
+        return softmax(predictor, axis=1)
+
+    def value(self, eta: Array) -> float:
+        full = eta + self.offset
+        margins = full - (self.y * full).sum(axis=1, keepdims=True)
+        return float(self.weights @ np.logaddexp.reduce(margins, axis=1))
+
+    def residual(self, eta: Array) -> Array:
+        # The true class takes the sum of the others, which keeps its digits when its probability is almost 1.
+        others = self.w * (1 - self.y) * self.mean(eta + self.offset)
+        return self.y * others.sum(axis=1, keepdims=True) - others
+
+    def variance(self, eta: Array) -> Array:
+        probabilities = self.mean(eta + self.offset)
+        return self.w * probabilities * (1 - probabilities)
+
+    def curvature(self, eta: Array, change: Array) -> Array:
+        probabilities = self.mean(eta + self.offset)
+        return self.w * probabilities * (change - (probabilities * change).sum(axis=1, keepdims=True))
+
+    def whiten(self, eta: Array, changes: Matrix) -> Matrix:
+        probabilities = self.mean(eta + self.offset)[..., None]
+        by_class = dense(changes).reshape(*eta.shape, changes.shape[1])
+        centred = by_class - (probabilities * by_class).sum(axis=1, keepdims=True)
+        return (np.sqrt(self.w[..., None] * probabilities) * centred).reshape(changes.shape)
+
+    def epigraph(self, eta: cp.Expression, unit: float) -> Epigraph:
+        full = self.with_offset(eta)
+        own = cp.sum(cp.multiply(self.like(eta, self.y, "y"), full), axis=1)
+        return self.total(cp.log_sum_exp(full, axis=1) - own, unit), []
+
+    def conjugate(self, residual: cp.Expression, unit: float) -> Epigraph:
+        mean, needs = self.dual_mean(residual)
+        value = self.less_offset(self.total(cp.entr(mean), unit), residual, unit)
+        return value, [cp.sum(mean, axis=1) == 1, *needs]
+
+    def recession(self, change: cp.Expression) -> Epigraph:
+        lead = cp.multiply(self.w > 0, cp.sum(cp.multiply(self.y, change), axis=1, keepdims=True) - change)
+        return cp.sum(lead), [lead >= 0]

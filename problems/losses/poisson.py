@@ -1,0 +1,65 @@
+"""The Poisson loss, without its constant log y!."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy.special import entr, logsumexp
+
+from polarfit.penalties.arrays import Array
+from polarfit.problems.data import read_numbers
+from polarfit.problems.losses.base import Epigraph, Loss, one_column
+
+
+class Poisson(Loss):
+    name, latex = "poisson", r"\sum_i \left(e^{\eta_i} - y_i \eta_i\right)"
+    divergence = "variables that the penalty leaves free separate some zero counts, whose means fall to 0"
+
+    def read(self, y: Any) -> Array:
+        counts = one_column(read_numbers(y, "y"), self.name)
+        if (counts < 0).any():
+            raise ValueError(
+                f"the poisson loss needs counts, but y is negative in row {np.argmax(counts < 0)}"
+            )
+        return counts
+
+    @property
+    def typical_curvature(self) -> float:
+        return float(self.average[0]) or 1.0
+
+    def baseline(self) -> Array:
+        if not self.average[0]:
+            raise ValueError(
+                "y is all zero, so the intercept is unbounded below and a minimizer does not exist"
+            )
+        return np.log(self.weights @ self.y) - logsumexp(self.offset, b=self.w)
+
+    mean = staticmethod(np.exp)
+
+    def value(self, eta: Array) -> float:
+        return float(np.sum(self.variance(eta) - self.w * self.y * (eta + self.offset)))
+
+    def saturated_value(self) -> float:
+        return float(np.sum(self.w * (self.y + entr(self.y))))
+
+    def residual(self, eta: Array) -> Array:
+        return self.w * self.y - self.variance(eta)
+
+    def variance(self, eta: Array) -> Array:
+        return self.w * np.exp(np.where(self.w > 0, eta + self.offset, 0))
+
+    def epigraph(self, eta: cp.Expression, unit: float) -> Epigraph:
+        # Counts are measured in their average, so that the exponential cones stay of order 1.
+        level, full = self.typical_curvature, self.with_offset(eta)
+        terms = cp.exp(full - np.log(level)) - cp.multiply(self.like(eta, self.y / level, "y/mean(y)"), full)
+        return self.total(terms, unit / level), []
+
+    def conjugate(self, residual: cp.Expression, unit: float) -> Epigraph:
+        level, (mean, needs) = self.typical_curvature, self.dual_mean(residual)
+        terms = cp.entr(mean / level) + (1 - np.log(level)) / level * mean
+        return self.less_offset(self.total(terms, unit / level), residual, unit), needs
+
+    def recession(self, change: cp.Expression) -> Epigraph:
+        present = self.w > 0
+        needs = [cp.multiply(present, change) <= 0, cp.multiply(present & (self.y > 0), change) >= 0]
+        return -cp.sum(cp.multiply(present, change)), needs

@@ -1,0 +1,76 @@
+"""Least squares, for a vector or a matrix response."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from polarfit.penalties.arrays import Array, Matrix, largest
+from polarfit.problems.data import read_numbers
+from polarfit.problems.losses.base import Epigraph, Loss
+
+
+class Squared(Loss):
+    name, latex = "squared", r"\tfrac12 \|y - \eta\|^2"
+    typical_curvature = 1.0
+
+    def read(self, y: Any) -> Array:
+        values = read_numbers(y, "y")
+        if values.ndim > 2 or not values.size:
+            raise ValueError(
+                f"y must be a vector, or a matrix with a column for each task, but has shape {values.shape}"
+            )
+        if largest(values) > 1e150:
+            raise ValueError("y has entries so large that their squares overflow; rescale it")
+        self.is_vector = values.size == len(values)
+        return values.reshape(len(values), -1)
+
+    @cached_property
+    def target(self) -> Array:
+        return self.y - self.offset
+
+    def baseline(self) -> Array:
+        # The mean of the differences from one entry is exact for a constant response.
+        anchor = self.target[np.argmax(self.weights)]
+        return anchor + self.weights @ (self.target - anchor) / self.weights.sum()
+
+    def shifted(self, level: Array) -> Self:
+        moved = super().shifted(level)
+        moved.target = self.target - level
+        return moved
+
+    @staticmethod
+    def mean(predictor: Array) -> Array:
+        return predictor
+
+    def value(self, eta: Array) -> float:
+        return 0.5 * float(np.sum(self.w * (self.target - eta) ** 2))
+
+    def residual(self, eta: Array) -> Array:
+        return self.w * (self.target - eta)
+
+    def variance(self, eta: Array) -> Array:
+        return np.broadcast_to(self.w, eta.shape)
+
+    def _half_square(self, error: cp.Expression, weights: Array) -> cp.Expression:
+        if not (weights == 1).all():
+            error = cp.multiply(self.like(error, np.sqrt(weights), "sqrt(w)"), error)
+        return 0.5 * cp.sum_squares(error)
+
+    def epigraph(self, eta: cp.Expression, unit: float) -> Epigraph:
+        return self._half_square(self.like(eta, self.target, "y") - eta, self.w / unit), []
+
+    def regression_epigraph(self, X: Matrix, coef: cp.Expression, unit: float) -> Epigraph:
+        rows, width = X.shape
+        if sparse.issparse(X) or rows <= width + self.outputs:
+            return self.epigraph(X @ coef, unit)
+        # Tall data matter only through their triangular factor.
+        factor = np.linalg.qr(np.sqrt(self.w / unit) * np.hstack([X, self.target]), mode="r")[:width]
+        return 0.5 * cp.sum_squares(factor[:, width:] - factor[:, :width] @ coef), []
+
+    def conjugate(self, residual: cp.Expression, unit: float) -> Epigraph:
+        mean, needs = self.dual_mean(residual)
+        fit = mean - self.like(mean, self.offset, "offset") if self.offset.any() else mean
+        return self.value(0 * self.y) / unit - self._half_square(fit, self.w / unit), needs

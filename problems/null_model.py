@@ -1,0 +1,89 @@
+"""The model that the penalty leaves free: lambda_max, and whether a minimizer exists at all."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from polarfit.penalties.arrays import largest
+from polarfit.penalties.conic_data import cvxpy_lock, lower_level_cone
+from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
+from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.factors.product import Factors, generated_cone
+from polarfit.penalties.normal_form import NormalForm
+from polarfit.penalties.solver import queries
+from polarfit.penalties.solver.certificate import Witness
+from polarfit.penalties.solver.conic import run, solve_primal
+from polarfit.penalties.solver.restriction import independent_rows
+from polarfit.penalties.solver.solve import failure, polish
+
+if TYPE_CHECKING:
+    from polarfit.problems.problem import Problem
+
+
+def _generated_form(form: NormalForm) -> NormalForm:
+    """The cone that K generates. As a penalty it imposes h_K(b) = 0."""
+    if form.C.holds_origin:
+        return NormalForm(form.dim, form.M, Factors([generated_cone(f) for f in form.C.factors]), True)
+    return lower_level_cone(form).compose(sparse.eye_array(form.dim + 1, form.dim, format="csr")).finish()
+
+
+def refuse_divergence(problem: Problem, penalized: bool) -> None:
+    """Raise if the loss falls for ever along a direction that costs nothing in the penalty."""
+    objective = problem.objective
+    if objective.loss.divergence is None or problem.ridge:
+        return
+    program = problem.program_for(_generated_form(problem.form)) if penalized else problem.program.at(0)
+    with cvxpy_lock:
+        x = cp.Variable(len(program.units))
+        changes = objective.predictor_changes(sparse.diags_array(program.units[: program.lead], format="csr"))
+        change = cp.reshape(changes @ x[: program.lead], (problem.n, objective.outputs), order="C")
+        gain, needs = objective.loss.recession(change)
+        # The constraints are homogeneous, so the best gain is either 0 or the cap.
+        search = cp.Problem(cp.Maximize(gain), [gain <= 1, *needs, *program.C.epigraph(program.M @ x)[1]])
+    if run(search) in ("optimal", "optimal_inaccurate") and search.value > 0.5:
+        remedy = "penalize those variables or add a ridge" if penalized else "use lam > 0 or a ridge"
+        raise NoMinimizerError(f"a minimizer does not exist: {objective.loss.divergence}; {remedy}")
+
+
+def check_existence(problem: Problem, witness: Witness, penalized: bool) -> None:
+    """A certified fit away from the edge of the loss's domain proves that a minimizer exists."""
+    objective = problem.objective
+    if objective.loss.divergence is not None:
+        with np.errstate(all="ignore"):
+            suspect = objective.loss.near_edge(objective.predictor(witness.natural.x))
+        if suspect or not witness.certificate.ok:
+            refuse_divergence(problem, penalized)
+
+
+def _penalty_only_fades(problem: Problem) -> bool:
+    """Whether h at the solution falls like a power of lam, as it does when K is curved at the origin."""
+    scale = 1 / largest(problem.program.C.extents)
+    first, second, third = (problem.solve(scale * factor).penalty for factor in (1e2, 1e3, 1e4))
+    return 0 < third < second / 3 < first / 9
+
+
+def lambda_max(problem: Problem) -> float:
+    form = problem.form
+    if form.C.conic:
+        return 0.0
+    program = problem.program_for(_generated_form(form))
+    linear = all(isinstance(f, Intervals) and (f.lower == -f.upper).all() for f in program.C.factors)
+    witness = polish(program, None if linear else solve_primal(program)[0])
+    check_existence(problem, witness, penalized=True)
+    if not witness.certificate.ok:
+        # The null fit's multiplier is lambda_max itself, so it has none when lambda_max is infinite.
+        if not form.C.polyhedral and _penalty_only_fades(problem):
+            return np.inf
+        raise ConvergenceError(failure(witness, "the fit at lambda_max"))
+    if largest(witness.gradient) <= 1e-14 * max(1.0, largest(witness.point.x[: program.lead])):
+        return 0.0
+    v = witness.natural.v
+    if form.C.holds_origin and not form.hidden and independent_rows(form.A):
+        return largest(form.C.gauges(v))
+    return queries.gauge(
+        form, (program.MT @ witness.multiplier * program.value_unit / program.units)[: form.dim]
+    )

@@ -1,0 +1,134 @@
+"""The smooth part of a regression: the loss at the linear predictor, plus the ridge."""
+
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from polarfit.penalties.arrays import Array, Matrix, dense
+from polarfit.penalties.solver.smooth import Conjugate, Smooth
+from polarfit.problems.design import Design
+from polarfit.problems.losses.base import Loss
+
+
+class Objective(Smooth):
+    """x holds the working coefficients by rows, one column for each output, and then any intercepts."""
+
+    def __init__(self, design: Design, loss: Loss, intercept: bool, ridge: float) -> None:
+        self.design, self.loss, self.intercept, self.ridge = design, loss, intercept, ridge
+        self.outputs = loss.outputs
+        self.coef_count = design.width * self.outputs
+        self.size = self.coef_count + self.outputs * intercept
+        self.norms = np.append(design.norms, np.sqrt(loss.weights.sum())) if intercept else design.norms
+
+    @cached_property
+    def _scales(self) -> tuple[Array, float]:
+        ridge = np.where(np.arange(len(self.norms)) < self.design.width, self.ridge, 0.0)
+        stiffness = np.sqrt(self.loss.typical_curvature * self.norms**2 + ridge)
+        stiffness[stiffness == 0] = np.nan
+        pull = self.force_sizes(self.loss.residual(np.zeros((self.design.rows, self.outputs)))).max(axis=1)
+        size = float(np.fmax.reduce(pull / stiffness, initial=0.0)) or 1.0
+        return np.repeat(size / stiffness, self.outputs), size * size
+
+    @property
+    def units(self) -> Array:  # type: ignore[override]
+        return self._scales[0]
+
+    @property
+    def value_unit(self) -> float:  # type: ignore[override]
+        return self._scales[1]
+
+    def predictor(self, x: Array) -> Array:
+        """The linear predictor without the offset, as a matrix with a column for each output."""
+        eta = self.design.apply(x[: self.coef_count].reshape(-1, self.outputs))
+        return eta + x[self.coef_count : self.size] if self.intercept else eta
+
+    def residual(self, x: Array, lag: Array | None = None) -> Array:
+        eta = self.predictor(x)
+        residual = self.loss.residual(eta)
+        return residual if lag is None else residual - self.loss.curvature(eta, self.predictor(lag))
+
+    def force_sizes(self, residuals: Array) -> Array:
+        """A bound on |X|'|r|, with a row for each variable and a column for each of `residuals`."""
+        weights = self.loss.weights[:, None]
+        ratios = np.divide(residuals, weights, out=np.zeros(residuals.shape), where=weights > 0)
+        sizes = self.norms[:, None] * np.sqrt(np.einsum("ij,ij->j", ratios, residuals))
+        if self.design.is_sparse:
+            by_entry = self.design.absolute_sums[:, None] * np.abs(ratios).max(axis=0)
+            sizes[: len(by_entry)] = np.minimum(sizes[: len(by_entry)], by_entry)
+        return sizes
+
+    def forces(self, residuals: Array) -> Array:
+        """X'r, with a last row for the intercept if there is one."""
+        pull = self.design.adjoint(residuals)
+        return np.vstack([pull, residuals.sum(axis=0)]) if self.intercept else pull
+
+    def value(self, x: Array) -> float:
+        coef = x[: self.coef_count]
+        return self.loss.value(self.predictor(x)) + 0.5 * self.ridge * float(coef @ coef)
+
+    def gradient(self, x: Array, lag: Array | None = None) -> tuple[Array, Array]:
+        residual = self.residual(x, lag)
+        gradient, size = -self.forces(residual).ravel(), self.force_sizes(residual).ravel()
+        if self.ridge:
+            shrinkage = self.ridge * (x if lag is None else x + lag)[: self.coef_count]
+            gradient[: self.coef_count] += shrinkage
+            size[: self.coef_count] += np.abs(shrinkage)
+        return gradient, size
+
+    def predictor_changes(self, directions: Matrix) -> Matrix:
+        """The change of the predictor, flattened by rows, along each column of `directions`."""
+        k, rows, changes = self.outputs, self.design.rows, []
+        for output in range(k):
+            change = self.design.apply(directions[output : self.coef_count : k])
+            if self.intercept:
+                level = directions[[self.coef_count + output]]
+                change = change + (
+                    sparse.csr_array(np.ones((rows, 1))) @ level if sparse.issparse(change) else dense(level)
+                )
+            changes.append(change)
+        if k == 1:
+            return changes[0]
+        stacked = sparse.vstack(changes, format="csr") if sparse.issparse(change) else np.vstack(changes)
+        return stacked[np.arange(rows * k).reshape(k, rows).T.ravel()]
+
+    def root(self, x: Array, directions: Matrix) -> Matrix:
+        """The rows of the loss come first, and any rows of the ridge last."""
+        root = self.loss.whiten(self.predictor(x), self.predictor_changes(directions))
+        if not self.ridge:
+            return root
+        shrinkage = np.sqrt(self.ridge) * directions[: self.coef_count]
+        if sparse.issparse(shrinkage):
+            shrinkage = shrinkage[np.flatnonzero(np.diff(shrinkage.indptr))]
+        return (
+            sparse.vstack([root, shrinkage], format="csr")
+            if sparse.issparse(root)
+            else np.vstack([root, dense(shrinkage)])
+        )
+
+    def _working_matrix(self) -> Matrix:
+        design = self.design
+        return design.stored @ sparse.diags_array(1 / design.scale) if design.is_sparse else design.columns()
+
+    def epigraph(self, x: cp.Expression, unit: float) -> tuple[cp.Expression, list[cp.Constraint]]:
+        X = self._working_matrix()
+        if self.intercept:
+            ones = np.ones((X.shape[0], 1))
+            X = sparse.hstack([X, ones], format="csc") if self.design.is_sparse else np.hstack([X, ones])
+        value, needs = self.loss.regression_epigraph(X, cp.reshape(x, (-1, self.outputs), order="C"), unit)
+        if self.ridge:
+            value = value + 0.5 * cp.sum_squares(np.sqrt(self.ridge / unit) * x[: self.coef_count])
+        return value, needs
+
+    def conjugate(self, unit: float) -> Conjugate:
+        size = np.sqrt(unit * self.loss.typical_curvature * self.loss.weights.mean())
+        residual = size * cp.Variable((self.design.rows, self.outputs))
+        value, needs = self.loss.conjugate(residual, unit)
+        pull = cp.vec(self._working_matrix().T @ residual, order="C")
+        if self.ridge:
+            coef = cp.Variable(self.coef_count)
+            value, pull = value - 0.5 * cp.sum_squares(coef), pull - np.sqrt(self.ridge * unit) * coef
+        return Conjugate(
+            value, cp.hstack([pull, cp.sum(residual, axis=0)]) if self.intercept else pull, needs
+        )

@@ -1,0 +1,75 @@
+"""Fits on a grid of lam."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polarfit.penalties.arrays import Array, frozen
+from polarfit.problems.fit import Fit
+from polarfit.problems.results import Result
+
+
+def coefficient_table(problem: Any, lams: Array, coefs: Array) -> pd.DataFrame:
+    """A row for each lam, and a column for each variable, or for each variable and output."""
+    columns = pd.RangeIndex(problem.p) if problem.labels is None else problem.labels
+    if coefs.ndim == 3:
+        columns = pd.MultiIndex.from_product([columns, problem.output_labels])
+    return pd.DataFrame(
+        coefs.reshape(len(lams), len(columns)), index=pd.Index(lams, name="lam"), columns=columns
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Path(Result):
+    """Certified fits, in the order of `lams`. `path[i]` is a `Fit`.
+
+    >>> import polarfit as pf
+    >>> pf.Problem(None, [3, 1], pf.lasso(2)).path([2, 0.5]).coefs
+    array([[1. , 0. ],
+           [2.5, 0.5]])
+    """
+
+    fits: tuple[Fit, ...]
+
+    def __len__(self) -> int:
+        return len(self.fits)
+
+    def __getitem__(self, index: int) -> Fit:
+        return self.fits[index]
+
+    def __iter__(self) -> Iterator[Fit]:
+        return iter(self.fits)
+
+    @property
+    def lams(self) -> Array:
+        return frozen(np.array([fit.lam for fit in self]))
+
+    def _coef_array(self) -> Array:
+        return frozen(np.array([fit.problem.coefficients(fit.x) for fit in self]))
+
+    @property
+    def coefs(self) -> Any:
+        """A row for each lam. It is a DataFrame if X was one."""
+        return self._coef_array() if self[0].problem.labels is None else self.to_frame()
+
+    @property
+    def intercepts(self) -> Array:
+        return frozen(np.array([fit.intercept for fit in self]))
+
+    @property
+    def objectives(self) -> Array:
+        return frozen(np.array([fit.objective for fit in self]))
+
+    def to_frame(self) -> pd.DataFrame:
+        return coefficient_table(self[0].problem, self.lams, self._coef_array())
+
+    def _facts(self) -> dict[str, Any]:
+        worst = max(fit.certificate.relative_gap for fit in self)
+        return {
+            "fits": len(self),
+            "lams": f"{self[0].lam:.4g} to {self[-1].lam:.4g}",
+            "worst_relative_gap": f"{worst:.1e}",
+        }

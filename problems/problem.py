@@ -1,0 +1,313 @@
+"""A penalized regression problem."""
+
+from __future__ import annotations
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from polarfit.penalties.arrays import Array, Matrix, as_count, as_scale, as_weights
+from polarfit.penalties.conic_data import cvxpy_lock
+from polarfit.penalties.normal_form import NormalForm
+from polarfit.penalties.sets.algebra import product
+from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.solver.program import Point, Program
+from polarfit.problems import formulations, null_model
+from polarfit.problems.data import check_rows, column_labels, labelled, read_matrix, read_numbers
+from polarfit.problems.design import Design
+from polarfit.problems.engines import dispatch
+from polarfit.problems.engines.blocks import Blocks
+from polarfit.problems.exact.path import ExactPath, exact_path
+from polarfit.problems.fit import Fit
+from polarfit.problems.losses import LOSSES
+from polarfit.problems.objective import Objective
+from polarfit.problems.path import Path
+
+DENSE_ENTRIES = 200_000_000
+
+
+def _flag(value: Any, name: str) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+class Problem:
+    """minimize  loss(offset + b0 + X b) + lam * h_K(b) + 0.5 * ridge * ||b||^2.
+
+    Losses are sums, with no 1/n; the squared loss is 0.5 * ||y - eta||^2. The data are copied.
+
+    Args:
+        X: a dense or sparse matrix, a DataFrame, or None for the identity.
+        y: the response. The squared loss also takes a matrix, with a column for each task. Class labels
+            may be strings. For the Cox loss the columns are time and status.
+        K: a convex set that contains 0. With k outputs, b is p x k, and K has dimension p * k, or
+            dimension p to apply to each output.
+        loss: "squared", "logistic", "poisson", "multinomial" or "cox".
+        intercept: whether to fit an unpenalized b0.
+        ridge: the weight of the squared l2 penalty.
+        standardize: apply K and the ridge to the coefficients of unit-norm columns, which are first
+            centred if there is an intercept. Coefficients are reported in the original units.
+        sample_weight: a nonnegative multiplier for each observation's loss.
+        offset: a known part of the linear predictor.
+
+    >>> import polarfit as pf
+    >>> problem = pf.Problem([[1, 0], [0, 1], [1, 1]], [3, 1, 2], pf.lasso(2))
+    >>> problem.lambda_max()
+    5.0
+    >>> problem.solve(2).coef.round(12)
+    array([1.5, 0. ])
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        K: ConvexSet,
+        loss: str = "squared",
+        intercept: bool = False,
+        ridge: float = 0.0,
+        standardize: bool = False,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> None:
+        if not isinstance(K, ConvexSet):
+            raise TypeError(f"K must be a convex set such as lasso(p), not {type(K).__name__}")
+        if loss not in LOSSES:
+            raise ValueError(f"loss must be one of {list(LOSSES)}, not {loss!r}")
+        if np.ndim(y) == 0 or not len(y):
+            raise ValueError("y must be an array with a row for each observation, and at least one")
+        self.intercept, self.standardize = _flag(intercept, "intercept"), _flag(standardize, "standardize")
+        self.ridge, self.is_identity, self.labels = as_scale(ridge, "ridge"), X is None, column_labels(X)
+        matrix = sparse.eye_array(len(y), format="csc") if X is None else read_matrix(X, "X")
+        self.n, self.p = matrix.shape
+        check_rows(self.n, X=X, y=y, sample_weight=sample_weight, offset=offset)
+        weights = np.ones(self.n)
+        if sample_weight is not None:
+            weights = as_weights(read_numbers(sample_weight, "sample_weight"), "sample_weight", self.n)
+            if not weights.any():
+                raise ValueError("sample_weight is zero for every observation")
+        self.loss = LOSSES[loss](y, weights, offset)
+        if self.intercept and not self.loss.allows_intercept:
+            raise ValueError(f"the {loss} loss has no intercept, since a constant cancels from it")
+        self.coef_shape = (self.p,) if self.loss.is_vector else (self.p, self.loss.outputs)
+        tasks = y.columns if isinstance(y, pd.DataFrame) else range(self.loss.outputs)
+        self.output_labels = pd.Index(tasks if self.loss.classes is None else self.loss.classes)
+        self.K = K
+        self.penalty_set = self._for_all_outputs(K)
+        self.form = self.penalty_set.normal_form
+        if not (self.form.holds_origin or K.contains(np.zeros(K.dim))):
+            raise ValueError(
+                f"K must contain 0 (the origin) so that the penalty is never negative, but {K!r} does not"
+            )
+        centred = self.intercept or not self.loss.allows_intercept
+        self.design = Design(matrix, weights, centred, self.standardize)
+        # The solver's intercept starts from the null model's, so that a large mean of y costs no digits.
+        self.baseline = self.loss.baseline() if self.intercept else np.zeros(self.loss.outputs)
+        self.objective = Objective(self.design, self.loss.shifted(self.baseline), self.intercept, self.ridge)
+
+    def _for_all_outputs(self, K: ConvexSet) -> ConvexSet:
+        outputs, count = self.loss.outputs, self.p * self.loss.outputs
+        if K.dim == count:
+            return K
+        if K.dim == self.p:
+            return product(*[K] * outputs).on(np.arange(count).reshape(self.p, outputs).T.ravel(), count)
+        data = f"y has length {self.p}" if self.is_identity else f"X has {self.p} columns"
+        raise ValueError(
+            f"{K!r} has dimension {K.dim}, but {data}" + f" and there are {outputs} outputs" * (outputs > 1)
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__ or name in ("X", "y"):
+            raise AttributeError(f"a Problem is immutable: use replace({name}=...) or build a new one")
+        super().__setattr__(name, value)
+
+    @property
+    def X(self) -> Matrix:
+        return self.design.original
+
+    @property
+    def y(self) -> Array:
+        return self.loss.response
+
+    @property
+    def is_injective(self) -> bool:
+        """Whether it is evident that the loss alone determines b."""
+        pointwise = self.loss.name not in ("multinomial", "cox")
+        return self.is_identity and pointwise and not self.intercept and bool(self.loss.weights.all())
+
+    def replace(self, rows: Any = None, **changes: Any) -> Problem:
+        """A new problem with some arguments changed, on all the observations or on the given rows."""
+        arguments = {
+            "X": None if self.is_identity and rows is None else self.X,
+            "y": self.y,
+            "sample_weight": self.loss.weights,
+            "offset": self.loss.offset if self.loss.offset.any() else None,
+        }
+        arguments = {
+            name: value if rows is None or value is None else value[rows] for name, value in arguments.items()
+        }
+        settings = {name: getattr(self, name) for name in ("K", "intercept", "ridge", "standardize")}
+        changed = Problem(**(arguments | settings | {"loss": self.loss.name} | changes))
+        if "X" not in changes:
+            changed.__dict__["labels"] = self.labels
+        if "y" not in changes and len(changed.output_labels) == len(self.output_labels):
+            changed.__dict__["output_labels"] = self.output_labels
+        return changed
+
+    def with_ridge(self, ridge: float) -> Problem:
+        """The same data, not copied, under another ridge."""
+        changed = copy.copy(self)
+        for derived in ("program", "_lambda_max"):
+            changed.__dict__.pop(derived, None)
+        objective = Objective(self.design, self.objective.loss, self.intercept, as_scale(ridge, "ridge"))
+        changed.__dict__.update(ridge=objective.ridge, objective=objective)
+        return changed
+
+    def widened(self, form: NormalForm) -> Matrix:
+        """The form's M over the solver's variables, which are b, the intercepts, and then z."""
+        M, extra = form.M, self.objective.size - form.dim
+        columns = np.where(M.indices < form.dim, M.indices, M.indices + extra)
+        return sparse.csr_array((M.data, columns, M.indptr), shape=(M.shape[0], M.shape[1] + extra))
+
+    def program_for(self, form: NormalForm) -> Program:
+        return Program(self.objective, self.widened(form), form.C)
+
+    @cached_property
+    def program(self) -> Program:
+        return self.program_for(self.form)
+
+    @cached_property
+    def blocks(self) -> Blocks | None:
+        """K by variable, if it is a product of intervals and Euclidean balls."""
+        return Blocks.of(self.form, self.objective.size)
+
+    def point_at(self, x: Array) -> Point:
+        """x with the multiplier that it implies for a product set, and otherwise with none."""
+        x = np.concatenate([x, np.zeros(self.objective.size + self.form.hidden - len(x))])
+        if not self.form.separable:
+            return Point(x, np.zeros(self.form.C.dim))
+        return Point(x, -(self.form.A @ self.objective.gradient(x)[0][: self.form.dim]))
+
+    def coefficients(self, x: Array) -> Array:
+        """The coefficients in the units of X, from the solver's variables."""
+        return (x[: self.form.dim].reshape(self.p, -1) / self.design.scale[:, None]).reshape(self.coef_shape)
+
+    def intercepts(self, x: Array) -> Any:
+        level = np.zeros(self.loss.outputs)
+        if self.intercept:
+            centre = self.design.shift + self.design.centre
+            level = self.baseline + x[self.form.dim : self.objective.size] - centre @ self.coefficients(x)
+        if self.loss.name == "multinomial":
+            level -= level.mean()
+        return float(level[0]) if self.loss.is_vector else level
+
+    def label(self, values: Array, name: str) -> Any:
+        return labelled(values, self.labels, self.output_labels, name)
+
+    def least_squares_data(self, purpose: str) -> tuple[Array, Array]:
+        """Dense X and y with the weights, intercept, standardization and ridge folded in."""
+        if self.loss.name != "squared" or not self.loss.is_vector:
+            raise ValueError(
+                f"{purpose} needs the squared loss with one response, not the {self.loss.name} loss"
+            )
+        if (self.n + self.p * (self.ridge > 0)) * self.p > max(
+            DENSE_ENTRIES, self.n * self.p * (not self.design.is_sparse)
+        ):
+            raise ValueError(
+                f"{purpose} needs X as a dense matrix of at most {DENSE_ENTRIES:,} entries; use path"
+            )
+        root, loss = np.sqrt(self.loss.weights), self.objective.loss
+        X, y = self.design.columns(), root * loss.target[:, 0]  # type: ignore[attr-defined]
+        X *= root[:, None]
+        if self.intercept:
+            y -= root * (root @ y) / (root @ root)
+        if self.ridge:
+            return np.vstack([X, np.sqrt(self.ridge) * np.eye(self.p)]), np.concatenate([y, np.zeros(self.p)])
+        return X, y
+
+    def primal(self, lam: float) -> cp.Problem:
+        """The problem in CVXPY, with variables named "coef" and, if there is one, "intercept"."""
+        with cvxpy_lock:
+            return formulations.primal(self, as_scale(lam, "lam"))
+
+    def dual(self, lam: float, form: str = "projection") -> cp.Problem:
+        """The dual in CVXPY, built from membership in K. Its optimal value is the primal's.
+
+        The "projection" form has the variable "residual": for the squared loss it projects y on
+        lam * {r : X'r in K}. The "row_space" form, for the squared loss, has the variable "u" = X'r.
+        """
+        builders = {"projection": formulations.projection_dual, "row_space": formulations.row_space_dual}
+        if form not in builders:
+            raise ValueError(f"form must be one of {list(builders)}, not {form!r}")
+        with cvxpy_lock:
+            return builders[form](self, as_scale(lam, "lam"))
+
+    def solve(self, lam: float, method: str = "auto", **options: Any) -> Fit:
+        """The certified solution at lam. Raises ConvergenceError rather than return anything else.
+
+        Args:
+            method: "auto" picks the fastest that applies. "cvxpy" solves the primal with a conic solver,
+                and "dual" the dual alone; both take `solver`, which is Clarabel by default.
+        """
+        return dispatch.solve_all(self, np.array([as_scale(lam, "lam")]), method, **options)[0]
+
+    @cached_property
+    def _lambda_max(self) -> float:
+        return null_model.lambda_max(self)
+
+    def lambda_max(self) -> float:
+        """The least lam at which a solution has h_K(b) = 0. It is 0 for a cone, and may be inf."""
+        return self._lambda_max
+
+    def grid(self, count: int = 100, depth: float | None = None) -> Array:
+        """`count` values of lam, evenly spaced in log from lambda_max down to `depth` times it.
+
+        `depth` defaults to 0.01 if there are more variables than observations, and otherwise to 0.001.
+        """
+        top = self.lambda_max()
+        if top in (0, np.inf):
+            raise ValueError(f"lambda_max is {top:g}, so there is no default grid; pass lams")
+        depth = (
+            (0.01 if self.p > self.n else 0.001) if depth is None else as_scale(depth, "depth", positive=True)
+        )
+        return top * np.geomspace(1, depth, as_count(count, "count"))
+
+    def path(
+        self, lams: ArrayLike | None = None, method: str = "auto", ridge_ratio: float = 0.0, **options: Any
+    ) -> Path:
+        """Certified fits at each of `lams`, which defaults to `grid()`.
+
+        With `ridge_ratio`, the ridge at each lam is ridge + ridge_ratio * lam, as in the elastic net.
+        """
+        lams = self.grid() if lams is None else as_weights(lams, "lams", infinite=False)
+        order = np.argsort(-lams, kind="stable")
+        fits = dispatch.solve_all(self, lams[order], method, as_scale(ridge_ratio, "ridge_ratio"), **options)
+        return Path(tuple(fits[position] for position in np.argsort(order)))
+
+    def exact_path(self, steps: int | None = None) -> ExactPath:
+        """Every knot of a piecewise linear path, or the first `steps` actions.
+
+        It needs the squared loss, and either a weighted lasso, or a generalized lasso or nearly isotonic
+        penalty with X of full column rank.
+        """
+        return exact_path(self, steps, least_angle=False)
+
+    def least_angle_path(self, steps: int | None = None) -> ExactPath:
+        """Least angle regression: the lasso's path, except that no variable ever leaves."""
+        return exact_path(self, steps, least_angle=True)
+
+    def __repr__(self) -> str:
+        options = {"loss": self.loss.name != "squared" and repr(self.loss.name)}
+        options |= {name: getattr(self, name) for name in ("intercept", "ridge", "standardize")}
+        listed = "".join(f", {name}={value}" for name, value in options.items() if value)
+        return f"Problem(n={self.n}, p={self.p}, K={self.K!r}{listed})"
+
+    def _repr_latex_(self) -> str:
+        return formulations.latex(self)
