@@ -30,9 +30,7 @@ class Estimate(Result):
     def from_draws(cls, draws: Array) -> "Estimate":
         """The mean along the first axis."""
         value, stderr = draws.mean(axis=0), draws.std(axis=0, ddof=1) / np.sqrt(len(draws))
-        return (
-            cls(value, stderr, len(draws)) if draws.ndim > 1 else cls(float(value), float(stderr), len(draws))
-        )
+        return cls(value, stderr, len(draws)) if draws.ndim > 1 else cls(float(value), float(stderr), len(draws))
 
     def __float__(self) -> float:
         return float(self.value)

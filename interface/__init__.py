@@ -1,6 +1,7 @@
 """polarfit: exact, certified penalized regression from one convex set."""
 
 from polarfit.inference.checks.kkt import KKTReport, check_kkt
+from polarfit.inference.checks.sets import PropertyReport, check_set
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.risk.degrees import (
     degrees_of_freedom,
@@ -29,23 +30,20 @@ from polarfit.penalties.named.differences import (
     total_variation,
     trend_filter,
 )
-from polarfit.penalties.named.groups import group_lasso, latent_group_lasso, sparse_group_lasso, tree_lasso
+from polarfit.penalties.named.groups import group_lasso, latent_group_lasso, row_groups, sparse_group_lasso, tree_lasso
 from polarfit.penalties.sets.algebra import hull, product
-from polarfit.penalties.sets.atoms import (
-    Ball,
-    Box,
-    Orthant,
-    Permutahedron,
-    PSDCone,
-    SecondOrderCone,
-    SpectralBall,
-)
+from polarfit.penalties.sets.atoms import Ball, Box, Orthant, Permutahedron, PSDCone, SecondOrderCone, SpectralBall
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.custom import Atom, from_constraints, from_support
 from polarfit.penalties.sets.shapes import Ellipsoid, Polyhedron, Polytope, Subspace
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.problems.exact.path import ExactPath
 from polarfit.problems.fit import Fit
+from polarfit.problems.named.completion import CompletedMatrix, complete_matrix
+from polarfit.problems.named.constrained import ConstrainedFit, basis_pursuit, dantzig_selector
+from polarfit.problems.named.decomposition import Decomposition, penalized_matrix_decomposition, sparse_cca, sparse_pca
+from polarfit.problems.named.graphical import GraphicalFit, graphical_lasso
+from polarfit.problems.named.hierarchical import HierarchicalFit, hierarchical_lasso
 from polarfit.problems.path import Path
 from polarfit.problems.problem import Problem
 
@@ -54,12 +52,17 @@ __all__ = [
     "Ball",
     "Box",
     "Certificate",
+    "CompletedMatrix",
+    "ConstrainedFit",
     "ConvergenceError",
     "ConvexSet",
+    "Decomposition",
     "Ellipsoid",
     "Estimate",
     "ExactPath",
     "Fit",
+    "GraphicalFit",
+    "HierarchicalFit",
     "KKTReport",
     "NoMinimizerError",
     "Orthant",
@@ -69,12 +72,17 @@ __all__ = [
     "Polyhedron",
     "Polytope",
     "Problem",
+    "PropertyReport",
     "SecondOrderCone",
     "SpectralBall",
     "Subspace",
     "adaptive_lasso",
+    "basis_pursuit",
     "check_kkt",
+    "check_set",
+    "complete_matrix",
     "covariance_test",
+    "dantzig_selector",
     "degrees_of_freedom",
     "estimate_sigma",
     "from_constraints",
@@ -82,7 +90,9 @@ __all__ = [
     "fused_lasso",
     "generalized_lasso",
     "graph_fused_lasso",
+    "graphical_lasso",
     "group_lasso",
+    "hierarchical_lasso",
     "hull",
     "isotonic",
     "jacobian",
@@ -92,12 +102,16 @@ __all__ = [
     "nearly_isotonic",
     "nonnegative",
     "nuclear_norm",
+    "penalized_matrix_decomposition",
     "product",
     "randomized_divergence",
+    "row_groups",
     "sign_constraints",
     "simulated_degrees_of_freedom",
     "slope",
+    "sparse_cca",
     "sparse_group_lasso",
+    "sparse_pca",
     "sure",
     "total_variation",
     "tree_lasso",

@@ -1,8 +1,9 @@
 """Lower CVXPY constraints to the normal form, through the conic data that CVXPY compiles them to."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import cvxpy as cp
@@ -19,6 +20,9 @@ from polarfit.penalties.triplets import Triplets
 
 # CVXPY numbers its variables from an unguarded global counter, so only one thread may build at a time.
 cvxpy_lock = threading.RLock()
+
+# Constraints on a vector b and a number s that are unchanged when both are scaled.
+Homogeneous = Callable[[cp.Expression, cp.Expression], list[cp.Constraint]]
 
 
 class ConicData(NamedTuple):
@@ -63,9 +67,7 @@ def conic_data(variable: cp.Variable, constraints: Sequence[cp.Constraint]) -> C
     ]
     G, constant = arrange @ sparse.csr_array(data["A"])[:, columns], arrange @ data["b"]
     signs = dims.nonneg + int((sizes == 1).sum())
-    if not (
-        np.isfinite(G.data).all() and np.isfinite(np.delete(constant, dims.zero + np.arange(signs))).all()
-    ):
+    if not (np.isfinite(G.data).all() and np.isfinite(np.delete(constant, dims.zero + np.arange(signs))).all()):
         raise ValueError("the CVXPY description of the set holds NaN or infinite constants")
     return ConicData(G, constant, dims.zero, signs, [cone for cone in cones if cone.dim])
 
@@ -105,26 +107,33 @@ def lower_epigraph(data: ConicData, dim: int, valued: bool = True) -> Lowered:
     return Lowered(dim, Triplets.of(sparse.vstack([value_row, turn @ data.G])), factors, not valued)
 
 
-def lower_hull(forms: Sequence[NormalForm], valued: bool = True) -> Lowered:
-    """The set whose support function is the greatest of the forms'."""
-    dim = forms[0].dim
+def _bound_support(forms: Sequence[NormalForm], b: cp.Expression, level: cp.Expression) -> list[cp.Constraint]:
+    return [found for value, domain in (form.epigraph(b) for form in forms) for found in [value <= level, *domain]]
+
+
+def homogeneous_data(dim: int, build: Homogeneous) -> ConicData:
     with cvxpy_lock:
         x = cp.Variable(dim + 1)
-        epigraphs = [form.epigraph(x[:dim]) for form in forms]
-        data = conic_data(x, [found for value, domain in epigraphs for found in [value <= x[dim], *domain]])
-    if not valued:
-        return lower_epigraph(data, dim + 1, valued=False)
-    return replace(lower_epigraph(data, dim), holds_origin=any(form.holds_origin for form in forms))
+        return conic_data(x, build(x[:dim], x[dim]))
+
+
+def lower_hull(forms: Sequence[NormalForm]) -> Lowered:
+    """The set whose support function is the greatest of the forms'."""
+    lowered = lower_epigraph(homogeneous_data(forms[0].dim, partial(_bound_support, forms)), forms[0].dim)
+    return replace(lowered, holds_origin=any(form.holds_origin for form in forms))
 
 
 def lower_polar(form: NormalForm) -> Lowered:
     """The set whose support function is the form's gauge."""
-    with cvxpy_lock:
-        x = cp.Variable(form.dim + 1)
-        data = conic_data(x, [x[-1] >= 0, *form.constraints(x[:-1], x[-1])])
+    data = homogeneous_data(form.dim, lambda b, scale: [scale >= 0, *form.constraints(b, scale)])
     return replace(lower_epigraph(data, form.dim), holds_origin=True)
+
+
+def lower_constraints(dim: int, build: Homogeneous) -> Lowered:
+    """The cone whose support function imposes the constraints on (b, s)."""
+    return lower_epigraph(homogeneous_data(dim, build), dim + 1, valued=False)
 
 
 def lower_level_cone(form: NormalForm) -> Lowered:
     """The cone whose support function imposes h(b) <= s on (b, s). It is {(u, -t) : u in t K}."""
-    return lower_hull([form], valued=False)
+    return lower_constraints(form.dim, partial(_bound_support, [form]))

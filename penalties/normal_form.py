@@ -118,9 +118,7 @@ def _add_parallel_intervals(matrix: Matrix, factors: list[Factor]) -> tuple[Matr
     if len(variables) == len(first):
         return matrix, factors
     ends = np.sort(rows.data[first] * np.array([box.lower[single], box.upper[single]]), axis=0)
-    lower, upper = (
-        np.r_[np.bincount(label, new), old[~single]] for new, old in zip(ends, (box.lower, box.upper))
-    )
+    lower, upper = (np.r_[np.bincount(label, new), old[~single]] for new, old in zip(ends, (box.lower, box.upper)))
     parts = [
         matrix[:top],
         Triplets.picking(variables, matrix.shape[1]).tocsr(),
@@ -203,9 +201,7 @@ class NormalForm:
         lines = ["K = {A'v : v in C" + (", B'v = 0}" if self.hidden else "}")]
         for factor, at in zip(self.C.factors, self.C.coordinates):
             count = len(factor.sizes)
-            lines.append(
-                f"  v[{at.start}:{at.stop}] in {type(factor).__name__} ({count} block{'s' * (count > 1)})"
-            )
+            lines.append(f"  v[{at.start}:{at.stop}] in {type(factor).__name__} ({count} block{'s' * (count > 1)})")
         for name, matrix in [("A", self.A), ("B", self.B)][: 1 + bool(self.hidden)]:
             lines.append(f"  {name}: {matrix.shape[0]} x {matrix.shape[1]}, {matrix.nnz} nonzeros")
             if matrix.shape[0] * matrix.shape[1] <= 100:

@@ -9,7 +9,6 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix
@@ -36,7 +35,7 @@ class Triplets(NamedTuple):
         return cls(_NONE, _NONE, np.zeros(0), (height, width))
 
     @classmethod
-    def picking(cls, columns: Array, width: int, value: ArrayLike = 1.0) -> "Triplets":
+    def picking(cls, columns: Array, width: int, value: Array | float = 1.0) -> "Triplets":
         """Row i holds one entry, in `columns[i]`."""
         height = len(columns)
         return cls(np.arange(height), columns, value * np.ones(height), (height, width))

@@ -13,9 +13,7 @@ def _from_frame(frame: pd.DataFrame, name: str) -> Any:
     for column, dtype in frame.dtypes.items():
         if not (dtype.kind in "biuf" or pd.api.types.infer_dtype(frame[column]) in _NUMBERS_AS_OBJECTS):
             raise TypeError(f"column {column!r} of {name} has type {dtype}; encode it as numbers first")
-    if frame.shape[1] and all(
-        isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in frame.dtypes
-    ):
+    if frame.shape[1] and all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in frame.dtypes):
         return frame.sparse.to_coo()
     values = frame.to_numpy(dtype=float, na_value=np.nan)
     if not np.isfinite(values).all():
@@ -37,9 +35,7 @@ def read_numbers(value: Any, name: str) -> Array:
 def read_matrix(value: Any, name: str) -> Matrix:
     """A private float copy: sparse by columns, or dense in the order it came in."""
     if np.ndim(value) == 1 and not sparse.issparse(value):
-        raise ValueError(
-            f"{name} has shape {np.shape(value)}; reshape it to a matrix with a row for each observation"
-        )
+        raise ValueError(f"{name} has shape {np.shape(value)}; reshape it to a matrix with a row for each observation")
     matrix = as_matrix(_from_frame(value, name) if isinstance(value, pd.DataFrame) else value, name)
     if 0 in matrix.shape:
         raise ValueError(f"{name} is empty: its shape is {matrix.shape}")
@@ -53,9 +49,7 @@ def column_labels(value: Any) -> pd.Index | None:
     if not isinstance(value, pd.DataFrame):
         return None
     if value.columns.has_duplicates:
-        raise ValueError(
-            f"the column name {value.columns[value.columns.duplicated()][0]!r} appears more than once"
-        )
+        raise ValueError(f"the column name {value.columns[value.columns.duplicated()][0]!r} appears more than once")
     return value.columns.copy()
 
 
@@ -85,6 +79,14 @@ def in_order(value: Any, labels: pd.Index | None, name: str, axis: int) -> Any:
             f"missing {missing[:5].tolist()}, unexpected {extra[:5].tolist()}"
         )
     return value.reindex(labels, axis=axis)
+
+
+def new_rows(X: Any, labels: pd.Index | None, width: int) -> Matrix:
+    """Rows to predict for, with their columns in the order of the fit's."""
+    X = read_matrix(in_order(X, labels, "X", axis=1), "X")
+    if X.shape[1] != width:
+        raise ValueError(f"X has {X.shape[1]} columns, but the fit has {width}")
+    return X
 
 
 def labelled(values: Array, rows: Any, columns: Any = None, name: str | None = None) -> Any:

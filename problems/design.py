@@ -64,9 +64,7 @@ class Design:
         if not self.shift.any():
             return self.stored.copy() if self.is_sparse else self.stored
         if self.is_sparse:
-            return self.stored + sparse.csc_array(np.ones((self.rows, 1))) @ sparse.csc_array(
-                self.shift[None]
-            )
+            return self.stored + sparse.csc_array(np.ones((self.rows, 1))) @ sparse.csc_array(self.shift[None])
         return frozen(self.stored + self.shift)
 
     @cached_property

@@ -13,7 +13,7 @@ from polarfit.penalties.arrays import Array, frozen
 from polarfit.penalties.solver.certificate import Certificate, Witness
 from polarfit.penalties.solver.program import Point
 from polarfit.problems import uniqueness
-from polarfit.problems.data import in_order, read_matrix, read_numbers
+from polarfit.problems.data import new_rows, read_numbers
 from polarfit.problems.results import Result
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Fit(Result):
     x: Array = field(repr=False)  # the solver's variables: working coefficients, intercepts, and z
     v: Array | None = None  # the multiplier; for a product set it follows from x
     lag: Array | None = None
+    witness_lam: float | None = None  # a smaller lam with the same solution, at which v was found
     history: pd.DataFrame | None = None
     tuned: bool = False  # whether lam was chosen from this y, which voids inference at a fixed lam
 
@@ -50,7 +51,7 @@ class Fit(Result):
         return self.problem.point_at(self.x) if self.v is None else Point(self.x, self.v, self.lag)
 
     def witness(self) -> Witness:
-        program = self.problem.program.at(self.lam)
+        program = self.problem.program.at(self.witness_lam or self.lam)
         return Witness(program, program.from_natural(self.point))
 
     @property
@@ -88,9 +89,9 @@ class Fit(Result):
     def dual(self) -> Any:
         """X'r - ridge * b, which lies in lam * K. With `standardize`, X and b are the standardized ones."""
         objective = self.problem.objective
-        pull = -objective.gradient(
-            self.x[: objective.size], None if self.lag is None else self.lag[: objective.size]
-        )[0]
+        pull = -objective.gradient(self.x[: objective.size], None if self.lag is None else self.lag[: objective.size])[
+            0
+        ]
         return self.problem.label(pull[: objective.coef_count].reshape(self.problem.coef_shape), "dual")
 
     @cached_property
@@ -111,16 +112,12 @@ class Fit(Result):
         problem = self.problem
         parts = problem.penalty_set._parts(self.x[: problem.form.dim], self.x[problem.objective.size :])
         if parts is None:
-            raise ValueError(
-                f"{problem.K!r} does not split b into parts; one intersection or latent_group_lasso does"
-            )
+            raise ValueError(f"{problem.K!r} does not split b into parts; one intersection or latent_group_lasso does")
         return [problem.label(problem.coefficients(part), "part") for part in parts]
 
     def linear_predictor(self, X: Any, offset: Any = None) -> Array:
         """X @ coef + intercept + offset. A DataFrame's columns are matched by name."""
-        X = read_matrix(in_order(X, self.problem.labels, "X", axis=1), "X")
-        if X.shape[1] != self.problem.p:
-            raise ValueError(f"X has {X.shape[1]} columns, but the fit has {self.problem.p}")
+        X = new_rows(X, self.problem.labels, self.problem.p)
         predictor = X @ self.problem.coefficients(self.x) + self.intercept
         if offset is None:
             if self.problem.loss.offset.any():

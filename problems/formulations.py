@@ -18,9 +18,7 @@ def _flat(expression: cp.Expression) -> cp.Expression:
     return expression if expression.ndim == 1 else cp.vec(expression, order="C")
 
 
-def _per_coefficient(
-    problem: Problem, values: np.ndarray, name: str, expression: cp.Expression
-) -> cp.Expression:
+def _per_coefficient(problem: Problem, values: np.ndarray, name: str, expression: cp.Expression) -> cp.Expression:
     if not problem.standardize:
         return expression
     return cp.multiply(cp.Constant(np.repeat(values, problem.loss.outputs), name=name), expression)
@@ -28,11 +26,7 @@ def _per_coefficient(
 
 def _form_at(problem: Problem, lam: float) -> NormalForm:
     form = problem.form
-    return (
-        form
-        if lam
-        else NormalForm(form.dim, form.M, Factors([recession_cone(f) for f in form.C.factors]), True)
-    )
+    return form if lam else NormalForm(form.dim, form.M, Factors([recession_cone(f) for f in form.C.factors]), True)
 
 
 def primal(problem: Problem, lam: float) -> cp.Problem:
@@ -46,9 +40,7 @@ def primal(problem: Problem, lam: float) -> cp.Problem:
     if problem.ridge:
         objective = objective + 0.5 * problem.ridge * cp.sum_squares(penalized)
     penalty, domain = _form_at(problem, lam).epigraph(penalized)
-    return cp.Problem(
-        cp.Minimize(objective if penalty.is_zero() else objective + lam * penalty), needs + domain
-    )
+    return cp.Problem(cp.Minimize(objective if penalty.is_zero() else objective + lam * penalty), needs + domain)
 
 
 def projection_dual(problem: Problem, lam: float) -> cp.Problem:
@@ -69,7 +61,7 @@ def row_space_dual(problem: Problem, lam: float) -> cp.Problem:
     # Columns of unit norm keep the rank from depending on their scales.
     norms = np.linalg.norm(X, axis=0)
     norms[norms == 0] = 1
-    left, values, right = np.linalg.svd(X / norms, full_matrices=len(X) < X.shape[1])
+    _, values, right = np.linalg.svd(X / norms, full_matrices=len(X) < X.shape[1])
     rank = np.count_nonzero(values > 1e-12 * values[0])
     u = cp.Variable(problem.p, name="u")
     needs = problem.form.constraints(u, lam)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import cvxpy as cp
@@ -59,11 +60,21 @@ def check_existence(problem: Problem, witness: Witness, penalized: bool) -> None
             refuse_divergence(problem, penalized)
 
 
-def _penalty_only_fades(problem: Problem) -> bool:
-    """Whether h at the solution falls like a power of lam, as it does when K is curved at the origin."""
-    scale = 1 / largest(problem.program.C.extents)
-    first, second, third = (problem.solve(scale * factor).penalty for factor in (1e2, 1e3, 1e4))
-    return 0 < third < second / 3 < first / 9
+def _by_search(problem: Problem) -> float:
+    """Bisect on certified fits. It serves where the origin is on a curved part of K's boundary."""
+    natural = 1 / largest(problem.program.C.extents)
+    floor = 1e-13 * problem.program.value_unit / natural
+    penalties = [problem.solve(natural * 10.0**power).penalty for power in (2, 3, 4)]
+    if penalties[2] > floor:
+        # If K is smooth at the origin, the penalty only fades like a power of lam.
+        if penalties[2] < penalties[1] / 3 < penalties[0] / 9:
+            return np.inf
+        raise ConvergenceError(f"lambda_max could not be certified; it is above {1e4 * natural:g}")
+    low, high = 0.0, natural * 10.0 ** (2 + sum(penalty > floor for penalty in penalties))
+    while high - low > 1e-11 * high and high > 1e-11 * natural:
+        middle = (low + high) / 2
+        low, high = (middle, high) if problem.solve(middle).penalty > floor else (low, middle)
+    return high if low else 0.0
 
 
 def lambda_max(problem: Problem) -> float:
@@ -76,14 +87,16 @@ def lambda_max(problem: Problem) -> float:
     check_existence(problem, witness, penalized=True)
     if not witness.certificate.ok:
         # The null fit's multiplier is lambda_max itself, so it has none when lambda_max is infinite.
-        if not form.C.polyhedral and _penalty_only_fades(problem):
-            return np.inf
+        if not form.C.polyhedral:
+            return _by_search(problem)
         raise ConvergenceError(failure(witness, "the fit at lambda_max"))
     if largest(witness.gradient) <= 1e-14 * max(1.0, largest(witness.point.x[: program.lead])):
         return 0.0
     v = witness.natural.v
     if form.C.holds_origin and not form.hidden and independent_rows(form.A):
         return largest(form.C.gauges(v))
-    return queries.gauge(
-        form, (program.MT @ witness.multiplier * program.value_unit / program.units)[: form.dim]
-    )
+    pull = (program.MT @ witness.multiplier * program.value_unit / program.units)[: form.dim]
+    with suppress(ConvergenceError):
+        if (top := queries.gauge(form, pull)) < np.inf:
+            return top
+    return _by_search(problem)

@@ -129,6 +129,4 @@ class Objective(Smooth):
         if self.ridge:
             coef = cp.Variable(self.coef_count)
             value, pull = value - 0.5 * cp.sum_squares(coef), pull - np.sqrt(self.ridge * unit) * coef
-        return Conjugate(
-            value, cp.hstack([pull, cp.sum(residual, axis=0)]) if self.intercept else pull, needs
-        )
+        return Conjugate(value, cp.hstack([pull, cp.sum(residual, axis=0)]) if self.intercept else pull, needs)

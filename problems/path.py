@@ -17,9 +17,7 @@ def coefficient_table(problem: Any, lams: Array, coefs: Array) -> pd.DataFrame:
     columns = pd.RangeIndex(problem.p) if problem.labels is None else problem.labels
     if coefs.ndim == 3:
         columns = pd.MultiIndex.from_product([columns, problem.output_labels])
-    return pd.DataFrame(
-        coefs.reshape(len(lams), len(columns)), index=pd.Index(lams, name="lam"), columns=columns
-    )
+    return pd.DataFrame(coefs.reshape(len(lams), len(columns)), index=pd.Index(lams, name="lam"), columns=columns)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

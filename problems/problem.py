@@ -19,6 +19,7 @@ from polarfit.penalties.sets.algebra import product
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.solver.program import Point, Program
 from polarfit.problems import formulations, null_model
+from polarfit.problems.bound import solve_bound
 from polarfit.problems.data import check_rows, column_labels, labelled, read_matrix, read_numbers
 from polarfit.problems.design import Design
 from polarfit.problems.engines import dispatch
@@ -103,9 +104,7 @@ class Problem:
         self.penalty_set = self._for_all_outputs(K)
         self.form = self.penalty_set.normal_form
         if not (self.form.holds_origin or K.contains(np.zeros(K.dim))):
-            raise ValueError(
-                f"K must contain 0 (the origin) so that the penalty is never negative, but {K!r} does not"
-            )
+            raise ValueError(f"K must contain 0 (the origin) so that the penalty is never negative, but {K!r} does not")
         centred = self.intercept or not self.loss.allows_intercept
         self.design = Design(matrix, weights, centred, self.standardize)
         # The solver's intercept starts from the null model's, so that a large mean of y costs no digits.
@@ -144,17 +143,16 @@ class Problem:
 
     def replace(self, rows: Any = None, **changes: Any) -> Problem:
         """A new problem with some arguments changed, on all the observations or on the given rows."""
-        arguments = {
+        arguments: dict[str, Any] = {
             "X": None if self.is_identity and rows is None else self.X,
             "y": self.y,
             "sample_weight": self.loss.weights,
             "offset": self.loss.offset if self.loss.offset.any() else None,
         }
-        arguments = {
-            name: value if rows is None or value is None else value[rows] for name, value in arguments.items()
-        }
+        arguments = {name: value if rows is None or value is None else value[rows] for name, value in arguments.items()}
         settings = {name: getattr(self, name) for name in ("K", "intercept", "ridge", "standardize")}
-        changed = Problem(**(arguments | settings | {"loss": self.loss.name} | changes))
+        settings["loss"] = self.loss.name
+        changed = Problem(**(arguments | settings | changes))
         if "X" not in changes:
             changed.__dict__["labels"] = self.labels
         if "y" not in changes and len(changed.output_labels) == len(self.output_labels):
@@ -214,15 +212,11 @@ class Problem:
     def least_squares_data(self, purpose: str) -> tuple[Array, Array]:
         """Dense X and y with the weights, intercept, standardization and ridge folded in."""
         if self.loss.name != "squared" or not self.loss.is_vector:
-            raise ValueError(
-                f"{purpose} needs the squared loss with one response, not the {self.loss.name} loss"
-            )
+            raise ValueError(f"{purpose} needs the squared loss with one response, not the {self.loss.name} loss")
         if (self.n + self.p * (self.ridge > 0)) * self.p > max(
             DENSE_ENTRIES, self.n * self.p * (not self.design.is_sparse)
         ):
-            raise ValueError(
-                f"{purpose} needs X as a dense matrix of at most {DENSE_ENTRIES:,} entries; use path"
-            )
+            raise ValueError(f"{purpose} needs X as a dense matrix of at most {DENSE_ENTRIES:,} entries; use path")
         root, loss = np.sqrt(self.loss.weights), self.objective.loss
         X, y = self.design.columns(), root * loss.target[:, 0]  # type: ignore[attr-defined]
         X *= root[:, None]
@@ -258,6 +252,13 @@ class Problem:
         """
         return dispatch.solve_all(self, np.array([as_scale(lam, "lam")]), method, **options)[0]
 
+    def solve_bound(self, bound: float) -> Fit:
+        """Minimize the loss subject to h_K(b) <= bound.
+
+        The result is the penalized fit at the matching `lam`, which is 0 if the bound does not bind.
+        """
+        return solve_bound(self, as_scale(bound, "bound"))
+
     @cached_property
     def _lambda_max(self) -> float:
         return null_model.lambda_max(self)
@@ -274,9 +275,7 @@ class Problem:
         top = self.lambda_max()
         if top in (0, np.inf):
             raise ValueError(f"lambda_max is {top:g}, so there is no default grid; pass lams")
-        depth = (
-            (0.01 if self.p > self.n else 0.001) if depth is None else as_scale(depth, "depth", positive=True)
-        )
+        depth = (0.01 if self.p > self.n else 0.001) if depth is None else as_scale(depth, "depth", positive=True)
         return top * np.geomspace(1, depth, as_count(count, "count"))
 
     def path(

@@ -26,9 +26,7 @@ def _can_move(witness: Witness, face: Face, count: int) -> bool:
         return False
     # Only whether a row bends the objective matters here, not by how much.
     lengths = np.linalg.norm(curvature, axis=1, keepdims=True)
-    bends = np.vstack(
-        [dense(witness.program.root(witness.point.x, directions)), curvature / np.maximum(lengths, 1)]
-    )
+    bends = np.vstack([dense(witness.program.root(witness.point.x, directions)), curvature / np.maximum(lengths, 1)])
     _, values, right = linalg.svd(bends, full_matrices=len(bends) < bends.shape[1])
     flat = right[np.count_nonzero(values > RANK_TOLERANCE) :].T
     return largest((directions @ flat)[:count]) > 1e-7
@@ -44,9 +42,8 @@ def is_unique(fit: Fit) -> bool:
         return False
     # Blocks that are 0 with their multiplier on the boundary may also be able to move, in one direction.
     if all(isinstance(factor, Intervals | Balls) for factor in C.factors):
-        if not _can_move(
-            witness, C.face(witness.w, -1e-9 * np.maximum(C.extents, 1e-3 * witness.dual_sizes)), count
-        ):
+        loosened = C.face(witness.w, -1e-9 * np.maximum(C.extents, 1e-3 * witness.dual_sizes))
+        if not _can_move(witness, loosened, count):
             return True
     # An interior-point method ends in the middle of the solution set, where every possible move is two-sided.
     central = solve_certified(witness.program, "the check for uniqueness", solvable=True)

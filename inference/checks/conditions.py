@@ -16,9 +16,7 @@ def _best_intercept(problem: Problem, eta: Array) -> Array:
     level = loss.shifted(eta).baseline()
     for _ in range(100):
         at = eta + level
-        hessian = np.array(
-            [loss.curvature(at, np.broadcast_to(unit, at.shape)).sum(axis=0) for unit in np.eye(k)]
-        )
+        hessian = np.array([loss.curvature(at, np.broadcast_to(unit, at.shape)).sum(axis=0) for unit in np.eye(k)])
         step = np.linalg.lstsq(hessian, loss.residual(at).sum(axis=0), rcond=1e-12)[0]
         # A Newton step longer than 1 overshoots on the log scale. The squared loss starts at its answer.
         level = level + step / max(1.0, largest(step))
@@ -51,9 +49,7 @@ class Candidate:
         with np.errstate(all="ignore"):
             self.force = -problem.objective.gradient(x)[0]
         # The gradient step of length 1 in these units.
-        self.push = np.nan_to_num(
-            self.force * self.units**2 / self.program.value_unit, nan=0, posinf=0, neginf=0
-        )
+        self.push = np.nan_to_num(self.force * self.units**2 / self.program.value_unit, nan=0, posinf=0, neginf=0)
         self.overflows = not np.isfinite(self.force).all()
 
     def _prox(self, point: Array, lam: float) -> Array:
@@ -63,9 +59,7 @@ class Candidate:
             return (
                 point
                 - metric
-                * problem.blocks.nearest_subgradients(np.array([lam]), 0 * point[None], point[None] / metric)[
-                    0
-                ]
+                * problem.blocks.nearest_subgradients(np.array([lam]), 0 * point[None], point[None] / metric)[0]
             )
         size = max(1.0, largest(point / self.units))
         program = Program(
@@ -85,11 +79,7 @@ class Candidate:
     @cached_property
     def dual_infeasibility(self) -> Array:
         """What is left of X'r after projecting it on lam * K."""
-        return (
-            np.full(len(self.x), np.inf)
-            if self.overflows
-            else np.abs(self._prox(self.push, self.lam)) / self.units
-        )
+        return np.full(len(self.x), np.inf) if self.overflows else np.abs(self._prox(self.push, self.lam)) / self.units
 
     @cached_property
     def feasible(self) -> Array:

@@ -16,7 +16,7 @@ from polarfit.problems.problem import Problem
 Reading = tuple[str, Problem, Array]
 
 
-def _penalized_intercept(problem: Problem, coef: Array, intercept: Array | None) -> Reading:
+def _penalized_intercept(problem: Problem, coef: Array, intercept: Array) -> Reading:
     ones = np.ones((problem.n, 1))
     X = sparse.hstack([problem.X, ones]) if problem.design.is_sparse else np.hstack([problem.X, ones])
     k, K = problem.loss.outputs, problem.penalty_set
@@ -44,8 +44,7 @@ def _readings(problem: Problem, lam: float, coef: Array, intercept: Array | None
     for how, base in centrings:
         other, also = base.replace(standardize=not problem.standardize), f", {how}" * bool(how)
         yield (
-            ("on columns that are not standardized" if problem.standardize else "on standardized columns")
-            + also,
+            ("on columns that are not standardized" if problem.standardize else "on standardized columns") + also,
             other,
             coef,
         )
@@ -102,9 +101,7 @@ def diagnose(
         estimate = given.matching_lam
         if not how and intercept is not None and problem.intercept and passes(given):
             best = variant.intercepts(x)
-            return (
-                f"The coefficients are optimal, but the intercept is wrong: it should be {np.round(best, 8)}."
-            )
+            return f"The coefficients are optimal, but the intercept is wrong: it should be {np.round(best, 8)}."
         # Coefficients with no penalty are optimal for a whole range of lam, so only the likeliest one is tried.
         unpenalized = np.isnan(estimate)
         if unpenalized and how:

@@ -54,27 +54,20 @@ class KKTReport(Result):
         return self.by_variable.copy()
 
     def __repr__(self) -> str:
-        lines = [
-            f"KKT check at lam = {self.exact.lam:.6g}: {'passed' if self.ok else 'FAILED'} (tolerance {self.tolerance:g})"
-        ]
+        verdict = "passed" if self.ok else "FAILED"
+        lines = [f"KKT check at lam = {self.exact.lam:.6g}: {verdict} (tolerance {self.tolerance:g})"]
         lines += [f"  {name.replace('_', ' '):24}{value:.2e}" for name, value in self.violations.items()]
         if self.coef_error is not None:
             lines.append(f"  {'coefficient error':24}{self.coef_error:.2e}")
-        bound = (
-            "" if self.fitted_bound is None else f", so the fitted values are within {self.fitted_bound:.2e}"
-        )
+        bound = "" if self.fitted_bound is None else f", so the fitted values are within {self.fitted_bound:.2e}"
         lines.append(f"  The objective is at most {self.gap:.2e} above the optimum{bound}.")
         if not self.ok:
             worst = self.worst(3)["stationarity"]
-            lines.append(
-                "  Worst: " + ", ".join(f"{label} ({value:.1e})" for label, value in worst.items() if value)
-            )
+            lines.append("  Worst: " + ", ".join(f"{label} ({value:.1e})" for label, value in worst.items() if value))
         return "\n".join(lines + ([f"  {self.diagnosis}"] if self.diagnosis else []))
 
 
-def _judge(
-    candidate: Candidate, exact: Fit, tolerance: float
-) -> tuple[bool, float, dict[str, float], float | None]:
+def _judge(candidate: Candidate, exact: Fit, tolerance: float) -> tuple[bool, float, dict[str, float], float | None]:
     problem, count, unit = candidate.problem, candidate.count, candidate.program.value_unit
     infeasibility = largest(candidate.primal_infeasibility)
     best = exact.x[: len(candidate.x)]
@@ -131,23 +124,17 @@ def read_coefficients(problem: Problem, coef: Any, intercept: Any) -> tuple[Arra
     coef = read_numbers(in_order(coef, problem.labels, "coef", axis=0), "coef")
     expected = [side for side in problem.coef_shape if side > 1]
     if [side for side in coef.shape if side > 1] not in (expected, [problem.form.dim]):
-        raise ValueError(
-            f"coef has shape {coef.shape}, but the problem's coefficients have shape {problem.coef_shape}"
-        )
+        raise ValueError(f"coef has shape {coef.shape}, but the problem's coefficients have shape {problem.coef_shape}")
     if intercept is not None:
         intercept = read_numbers(intercept, "intercept").ravel()
         if not problem.intercept and intercept.any():
             raise ValueError("an intercept was given, but the problem has none; build it with intercept=True")
         if problem.intercept and len(intercept) != problem.loss.outputs:
-            raise ValueError(
-                f"intercept has length {len(intercept)}, but there are {problem.loss.outputs} outputs"
-            )
+            raise ValueError(f"intercept has length {len(intercept)}, but there are {problem.loss.outputs} outputs")
     return coef.reshape(problem.coef_shape), intercept
 
 
-def report(
-    exact: Fit, coef: Array, intercept: Array | None, tolerance: float, explain: bool = True
-) -> KKTReport:
+def report(exact: Fit, coef: Array, intercept: Array | None, tolerance: float, explain: bool = True) -> KKTReport:
     problem, lam = exact.problem, exact.lam
     candidate = Candidate(problem, lam, solver_variables(problem, coef, intercept))
     ok, gap, violations, error = _judge(candidate, exact, tolerance)
@@ -164,9 +151,7 @@ def report(
     return KKTReport(ok, float(gap), bound, violations, error, tolerance, table, diagnosis, exact)
 
 
-def check_kkt(
-    problem: Problem, lam: float, coef: Any, intercept: Any = None, tolerance: float = 1e-6
-) -> KKTReport:
+def check_kkt(problem: Problem, lam: float, coef: Any, intercept: Any = None, tolerance: float = 1e-6) -> KKTReport:
     """Check whether `coef` minimizes the problem at lam, and if it does not, say why.
 
     Only coefficients are needed: without `intercept`, the best one for them is used. The check is

@@ -17,9 +17,7 @@ from polarfit.problems.problem import Problem
 
 def require_gaussian(problem: Problem, what: str) -> None:
     if problem.loss.name != "squared":
-        raise ValueError(
-            f"{what} assumes Gaussian noise, so it needs the squared loss, not {problem.loss.name}"
-        )
+        raise ValueError(f"{what} assumes Gaussian noise, so it needs the squared loss, not {problem.loss.name}")
 
 
 def observations(problem: Problem) -> int:
@@ -115,6 +113,4 @@ def simulated_degrees_of_freedom(
     # Subtracting the noiseless fit changes no covariance, and removes most of the variance.
     noiseless = problem.replace(y=centre).solve(lam).fitted
     job = partial(_covariance, problem, lam, centre, noiseless, as_scale(sigma, "sigma", positive=True))
-    return Estimate.from_draws(
-        np.array(run_random_jobs(job, as_count(draws, "draws", 2), rng, n_jobs, "simulations"))
-    )
+    return Estimate.from_draws(np.array(run_random_jobs(job, as_count(draws, "draws", 2), rng, n_jobs, "simulations")))

@@ -20,14 +20,10 @@ def lasso_data(problem: Problem, test: str) -> tuple[Array, Array, Array]:
     if not isinstance(problem, Problem):
         raise TypeError(f"{test} takes a Problem, not {type(problem).__name__}")
     if problem.loss.name != "squared" or not problem.loss.is_vector:
-        raise ValueError(
-            f"{test} assumes the squared loss with one response; stability_selection works with any loss"
-        )
+        raise ValueError(f"{test} assumes the squared loss with one response; stability_selection works with any loss")
     bounds = lasso_bounds(problem)
     if bounds is None or not np.array_equal(bounds[0], -bounds[1]):
-        raise ValueError(
-            f"{test} covers the lasso only, not {problem.K!r}; kac_rice_test covers any norm or seminorm"
-        )
+        raise ValueError(f"{test} covers the lasso only, not {problem.K!r}; kac_rice_test covers any norm or seminorm")
     return *problem.least_squares_data(test), bounds[1]
 
 
@@ -101,9 +97,7 @@ def covariance_test(problem: Problem, sigma: float | None = None, steps: int | N
     """
     X, y, weights = lasso_data(problem, "covariance_test")
     factor = _ridge_factor(problem, X, weights) if problem.ridge else 1.0
-    noise, freedom = (
-        least_squares_noise(problem) if sigma is None else (as_scale(sigma, "sigma", positive=True), 0)
-    )
+    noise, freedom = least_squares_noise(problem) if sigma is None else (as_scale(sigma, "sigma", positive=True), 0)
     limit = range(as_count(steps, "steps")) if steps is not None else iter(int, 1)
     variables, lams, gains = np.reshape([row for _, row in zip(limit, _entries(X, y, weights))], (-1, 3)).T
     statistic = factor * gains / noise**2

@@ -1,7 +1,7 @@
 """The Cartesian product of factors."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import cvxpy as cp
@@ -14,7 +14,7 @@ from polarfit.penalties.factors.intervals import Intervals
 
 def _slices(lengths: Sequence[int]) -> list[slice]:
     ends = [0, *accumulate(lengths)]
-    return [slice(start, stop) for start, stop in zip(ends, ends[1:])]
+    return [slice(start, stop) for start, stop in pairwise(ends)]
 
 
 def recession_cone(factor: Factor) -> Factor:
@@ -40,6 +40,7 @@ class Factors(Factor):
         self.polyhedral = all(factor.polyhedral for factor in factors)
         self.conic = all(factor.conic for factor in factors)
         self.bounded = all(factor.bounded for factor in factors)
+        self.has_curved_cones = not all(factor.polyhedral or factor.bounded for factor in factors)
         self.holds_origin = all(factor.holds_origin for factor in factors)
 
     def pair(self, vector: Any) -> Iterator[tuple[Factor, Any]]:
@@ -59,7 +60,7 @@ class Factors(Factor):
         return Factors([factor.scaled(by[at]) for factor, at in zip(self.factors, self.blocks)])
 
     def support(self, t: Array) -> float:
-        return sum(factor.support(part) for factor, part in self.pair(t))
+        return float(sum(factor.support(part) for factor, part in self.pair(t)))
 
     def domain_excess(self, t: Array) -> Array:
         return np.concatenate([factor.domain_excess(part) for factor, part in self.pair(t)])
@@ -71,14 +72,10 @@ class Factors(Factor):
         return np.concatenate([factor.excess(part) for factor, part in self.pair(v)])
 
     def project(self, w: Array) -> Array:
-        return np.concatenate(
-            [f.project(w[..., at]) for f, at in zip(self.factors, self.coordinates)], axis=-1
-        )
+        return np.concatenate([f.project(w[..., at]) for f, at in zip(self.factors, self.coordinates)], axis=-1)
 
     def face(self, w: Array, slack: Array) -> Face:
-        return Face.join(
-            [factor.face(part, slack[at]) for (factor, part), at in zip(self.pair(w), self.blocks)]
-        )
+        return Face.join([factor.face(part, slack[at]) for (factor, part), at in zip(self.pair(w), self.blocks)])
 
     def epigraph(self, t: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
         pieces = [factor.epigraph(part) for factor, part in self.pair(t)]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polarfit.penalties.arrays import Array, as_count, as_indices, as_scale, as_weights
+from polarfit.penalties.arrays import Array, as_count, as_indices, as_scale, as_shape, as_weights
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.named.coordinates import lasso
@@ -44,7 +44,9 @@ class Groups(NamedTuple):
 
 
 def _members(groups: Any, dim: int | None) -> dict[Any, Array]:
-    if isinstance(groups, str) or not np.iterable(groups) or not len(groups := _listed(groups)):
+    if not isinstance(groups, Mapping):
+        groups = list(groups) if np.iterable(groups) and not isinstance(groups, str) else []
+    if not groups:
         raise ValueError("groups must be a nonempty list of index lists, or one label for each column")
     if isinstance(groups, Mapping) or any(np.iterable(g) and not isinstance(g, str) for g in groups):
         named = groups.items() if isinstance(groups, Mapping) else enumerate(groups)
@@ -57,19 +59,13 @@ def _members(groups: Any, dim: int | None) -> dict[Any, Array]:
     return dict(zip(labels.tolist(), np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])))
 
 
-def _listed(groups: Any) -> Any:
-    return groups if isinstance(groups, Mapping) else list(groups)
-
-
 def read_groups(groups: Any, weights: Any, dim: int | None) -> Groups:
     named = _members(groups, None if dim is None else as_count(dim, "dim"))
     members = list(named.values())
     covered = np.unique(np.concatenate(members))
     if dim is None and len(covered) <= covered[-1]:
         missing = np.argmax(covered != np.arange(len(covered)))
-        raise ValueError(
-            f"index {missing} is in no group (indices start at 0); pass dim= to leave it unpenalized"
-        )
+        raise ValueError(f"index {missing} is in no group (indices start at 0); pass dim= to leave it unpenalized")
     short = len(covered) <= 16 and len(members) <= 8
     arguments = [str([group.tolist() for group in members]) if short else f"<{len(members)} groups>"]
     if hasattr(weights, "keys"):
@@ -98,9 +94,19 @@ def group_lasso(groups: Any, weights: Any = None, dim: int | None = None) -> Con
     return Named(found.balls.compose(found.stacking), "group_lasso", found.arguments, r"\sum_g w_g \|#_g\|_2")
 
 
-def sparse_group_lasso(
-    groups: Any, weights: Any = None, dim: int | None = None, l1_weight: float = 1.0
-) -> ConvexSet:
+def row_groups(shape: tuple[int, int], weights: Any = 1.0) -> ConvexSet:
+    """h(B) = sum_j weights_j ||B[j]|| for a matrix of coefficients, so that all outputs share their variables.
+
+    >>> row_groups((2, 2)).support([[3, 4], [0, 1]])
+    6.0
+    """
+    rows, columns = as_shape(shape, 2)
+    radii = as_weights(weights, "weights", rows)
+    arguments = [str((rows, columns)), f"weights={brief(radii)}" * bool((radii != 1).any())]
+    return Named(ball_product(np.full(rows, columns), radii), "row_groups", arguments, r"\sum_j w_j \|#_{j \cdot}\|_2")
+
+
+def sparse_group_lasso(groups: Any, weights: Any = None, dim: int | None = None, l1_weight: float = 1.0) -> ConvexSet:
     """h(b) = sum_g weights_g ||b[g]|| + l1_weight ||b||_1, with groups as in `group_lasso`.
 
     >>> sparse_group_lasso([[0, 1]], weights=[1], l1_weight=0.5).support([3, 4])
@@ -118,9 +124,7 @@ class _LatentGroups(Named):
         if len(loose):
             groups = groups._replace(members=[*groups.members, loose], weights=np.append(groups.weights, 0))
         formula = r"\min_{\sum_g z_g = #} \sum_g w_g \|z_g\|_2"
-        super().__init__(
-            groups.balls.preimage(groups.stacking), "latent_group_lasso", groups.arguments, formula
-        )
+        super().__init__(groups.balls.preimage(groups.stacking), "latent_group_lasso", groups.arguments, formula)
 
     def _parts(self, b: Array, hidden: Array) -> list[Array]:
         pieces = np.split(hidden, np.cumsum([len(group) for group in self._members]))

@@ -50,9 +50,7 @@ class _Combination(ConvexSet):
 
     def _latex_supports(self, separator: str, argument: str, numbered: bool = False) -> str:
         def show(index: int) -> str:
-            return self.operands[index]._latex_support(
-                f"{argument}_{{{index + 1}}}" if numbered else argument
-            )
+            return self.operands[index]._latex_support(f"{argument}_{{{index + 1}}}" if numbered else argument)
 
         return listing(range(len(self.operands)), show, separator, r"\cdots")
 
@@ -102,13 +100,9 @@ class Intersection(_Combination):
     def _lower(self) -> Lowered:
         # Every part but the first is a hidden variable, and the first is what they leave of b.
         others = len(self.operands) - 1
-        shares = sparse.block_array(
-            [[np.ones((1, 1)), -np.ones((1, others))], [None, sparse.eye_array(others)]]
-        )
+        shares = sparse.block_array([[np.ones((1, 1)), -np.ones((1, others))], [None, sparse.eye_array(others)]])
         parts = Lowered.combine(self._lower_operands(), side_by_side=True)
-        return parts.compose(sparse.kron(shares, sparse.eye_array(self.dim), format="csr")).minimized(
-            self.dim
-        )
+        return parts.compose(sparse.kron(shares, sparse.eye_array(self.dim), format="csr")).minimized(self.dim)
 
     def _parts(self, b: Array, hidden: Array) -> list[Array]:
         others = hidden[: self.dim * (len(self.operands) - 1)].reshape(-1, self.dim)

@@ -38,17 +38,13 @@ class Box(_Leaf):
         low, high = as_array(lower, "lower", infinite=True), as_array(upper, "upper", infinite=True)
         shapes = {low.shape, high.shape} - {()}
         if len(shapes) > 1 or max(low.ndim, high.ndim) > 1 or (0,) in shapes:
-            raise ValueError(
-                f"lower and upper must be vectors of one dimension, not {low.shape} and {high.shape}"
-            )
+            raise ValueError(f"lower and upper must be vectors of one dimension, not {low.shape} and {high.shape}")
         shape = shapes.pop() if shapes else (1,)
         self.lower, self.upper = frozen(np.full(shape, low)), frozen(np.full(shape, high))
         empty = (self.lower > self.upper) | (self.lower == np.inf) | (self.upper == -np.inf)
         if empty.any():
             j = np.argmax(empty)
-            raise ValueError(
-                f"the box is empty: lower[{j}] is {self.lower[j]:g} and upper[{j}] is {self.upper[j]:g}"
-            )
+            raise ValueError(f"the box is empty: lower[{j}] is {self.lower[j]:g} and upper[{j}] is {self.upper[j]:g}")
         self.dim, self._factor = shape[0], Intervals(self.lower, self.upper)
 
     def __repr__(self) -> str:
@@ -133,9 +129,7 @@ class Permutahedron(_Leaf):
     def __init__(self, weights: ArrayLike) -> None:
         self.weights: Array = frozen(np.sort(as_weights(weights, "weights", infinite=False))[::-1])
         self.dim, top = len(self.weights), self.weights[0]
-        self._factor = (
-            SortedBall(self.weights) if top > self.weights[-1] else Intervals.repeat(-top, top, self.dim)
-        )
+        self._factor = SortedBall(self.weights) if top > self.weights[-1] else Intervals.repeat(-top, top, self.dim)
 
     def __repr__(self) -> str:
         return f"Permutahedron({brief(self.weights)})"

@@ -97,6 +97,8 @@ class ConvexSet(ABC):
         if b.is_constant() and not b.parameters():
             return cp.Constant(self.support(b.value))
         value, domain = self.epigraph(b)
+        # CVXPY cannot compile a bare PSD constraint inside an indicator, but it can an eigenvalue bound.
+        domain = [cp.lambda_min(c.expr + c.expr.T) >= 0 if isinstance(c, cp.PSD) else c for c in domain]
         return value + cp.transforms.indicator(domain) if domain else value
 
     def constraints(self, u: cp.Expression, scale: Any = 1) -> list[cp.Constraint]:

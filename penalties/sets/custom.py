@@ -82,9 +82,7 @@ def from_support(dim: int, f: Callable[[cp.Expression], Any]) -> ConvexSet:
             f"the support function is not positively homogeneous: {value} has a constant term, or a term "
             "whose degree is not 1. For a squared l2 penalty, pass ridge= to Problem."
         )
-    return _with_origin_settled(
-        lower_epigraph(data, dim), f"from_support({dim}, lambda b: {_abridged(str(value))})"
-    )
+    return _with_origin_settled(lower_epigraph(data, dim), f"from_support({dim}, lambda b: {_abridged(str(value))})")
 
 
 class Atom(ConvexSet):
@@ -126,12 +124,8 @@ class Atom(ConvexSet):
         for point in np.random.default_rng(0).normal(size=(3, self.dim)) * [[0.3], [3], [30]]:
             nearest, own = by_membership.project(point), self.projection(point.copy())
             for name, other in [("penalty", by_penalty.project(point)), ("projection", own)]:
-                if other is not None and not np.allclose(
-                    other, nearest, rtol=0, atol=1e-6 * np.abs(point).max()
-                ):
-                    raise ValueError(
-                        f"{self!r}: {name} and membership describe different sets; see check_set"
-                    )
+                if other is not None and not np.allclose(other, nearest, rtol=0, atol=1e-6 * np.abs(point).max()):
+                    raise ValueError(f"{self!r}: {name} and membership describe different sets; see check_set")
         return by_penalty._lower()
 
     def _lower(self) -> Lowered:

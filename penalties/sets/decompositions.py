@@ -38,9 +38,7 @@ def active_blocks(form: NormalForm, b: Array) -> Array:
 def split(K: ConvexSet, b: Array) -> Split:
     form = K.normal_form
     if form.hidden or not all(isinstance(factor, Intervals | Balls | LqBall) for factor in form.C.factors):
-        raise ValueError(
-            f"{K!r} is not decomposable: it is not a sum, product or image of boxes and norm balls"
-        )
+        raise ValueError(f"{K!r} is not decomposable: it is not a sum, product or image of boxes and norm balls")
     active = active_blocks(form, b)[form.C.block]
 
     def part(rows: Array, name: str) -> ConvexSet:

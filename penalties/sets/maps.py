@@ -80,9 +80,7 @@ class Embedding(ConvexSet):
         self.K, self.dim = K, as_count(dim, "dim")
         self.indices = as_indices(indices, "indices", self.dim)
         if len(self.indices) != K.dim:
-            raise ValueError(
-                f"{K!r} has dimension {K.dim}, but indices {brief(self.indices)} has {len(self.indices)}"
-            )
+            raise ValueError(f"{K!r} has dimension {K.dim}, but indices {brief(self.indices)} has {len(self.indices)}")
 
     def _lower(self) -> Lowered:
         return self.K._lower().on(self.indices, self.dim)

@@ -21,9 +21,7 @@ class Ellipsoid(Named):
     def __init__(self, Q: Any) -> None:
         Q = dense(as_matrix(Q, "Q"))
         if Q.shape[0] != Q.shape[1] or largest(Q - Q.T) > 1e-10 * largest(Q):
-            raise ValueError(
-                "Q must be a symmetric matrix; for the image of the unit ball write M @ Ball(dim)"
-            )
+            raise ValueError("Q must be a symmetric matrix; for the image of the unit ball write M @ Ball(dim)")
         scales = np.sqrt(np.abs(np.diag(Q)))
         values, vectors = np.linalg.eigh(Q / np.outer(scales + (scales == 0), scales + (scales == 0)))
         if values[0] < -1e-10:

@@ -50,10 +50,7 @@ class Certificate:
         return self.kkt_residual <= TOLERANCE and self.relative_gap <= TOLERANCE
 
     def __repr__(self) -> str:
-        return (
-            f"Certificate(ok={self.ok}, relative_gap={self.relative_gap:.1e}, "
-            f"kkt_residual={self.kkt_residual:.1e})"
-        )
+        return f"Certificate(ok={self.ok}, relative_gap={self.relative_gap:.1e}, kkt_residual={self.kkt_residual:.1e})"
 
 
 class Witness:
@@ -62,8 +59,9 @@ class Witness:
     The point is optimal when t = M x + offset and the multiplier cancels the gradient.
     """
 
-    def __init__(self, program: Program, point: Point) -> None:
-        self.program, self.point = program, point
+    def __init__(self, program: Program, point: Point, doubt: float = 0.0) -> None:
+        """`doubt` is an error in the fit that has been detected although the residuals do not show it."""
+        self.program, self.point, self.doubt = program, point, doubt
         C = program.C
         self.image = program.image(point.x)
         self.gradient, self.dual_unit = program.gradient(point.x, point.lag)
@@ -87,14 +85,16 @@ class Witness:
         image_size = C.block_max(1 + program.abs_M @ np.abs(x) + np.abs(program.offset))
         force, misfit = np.abs(self.imbalance), np.abs(self.image - self.t)
         drift = np.zeros(0) if lag is None else dense(program.root(x, lag[:, None]))
-        stationarity = max(largest(force / force_size), largest(drift) / max(1.0, largest(x[: program.lead])))
+        stationarity = max(
+            self.doubt, largest(force / force_size), largest(drift) / max(1.0, largest(x[: program.lead]))
+        )
         primal = largest(np.maximum(C.block_max(misfit), C.domain_excess(self.t)) / image_size)
         dual = largest(C.excess(self.multiplier) / self.dual_sizes)
 
         # Round-off in the products M x and M'v is no evidence against a point. Curved cones get no such
         # allowance: where a minimum is not attained, variables run off and would hide a real error in it.
         force_noise, image_noise = 8 * EPS * force_size, 8 * EPS * image_size[C.block]
-        if not all(factor.polyhedral or factor.bounded for factor in C.factors):
+        if C.has_curved_cones:
             force_noise[program.lead :], image_noise = 0.0, 0 * image_noise
         penalty = C.support(self.t)
         objective = program.smooth_value(x) + penalty
@@ -106,9 +106,7 @@ class Witness:
         )
         relative_gap = float(gap / max(abs(objective), abs(penalty), self.dual_unit))
         unit = program.value_unit
-        return Certificate(
-            float(objective * unit), float(gap * unit), relative_gap, stationarity, primal, dual
-        )
+        return Certificate(float(objective * unit), float(gap * unit), relative_gap, stationarity, primal, dual)
 
     @cached_property
     def error(self) -> float:

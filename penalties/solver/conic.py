@@ -64,9 +64,7 @@ def _capped(program: Program) -> Program:
     """Very wide blocks act as constraints, and slightly narrower ones give the solver the same face."""
     extents = program.C.extents
     reach = 1e4 * max(1, len(program.units)) ** 2
-    points = [
-        f.lower == f.upper if isinstance(f, Intervals) else np.zeros(len(f.sizes)) for f in program.C.factors
-    ]
+    points = [f.lower == f.upper if isinstance(f, Intervals) else np.zeros(len(f.sizes)) for f in program.C.factors]
     by = np.where(np.concatenate(points), 1.0, reach / np.maximum(extents, reach))
     return program.with_factors(program.C.scaled(by)) if program.C.holds_origin else program
 

@@ -1,6 +1,7 @@
 """The proximal method of multipliers: slower than Newton's method, but it finds the face from anywhere."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -48,6 +49,9 @@ def multiplier_step(start: Witness, stiffness: float) -> Witness:
         multiplier = C.project(w)
         return program.gradient(anchor + move)[0] + program.MT @ multiplier + damping * move, w, multiplier
 
+    def slope(move: Array, direction: Array, length: float) -> float:
+        return float(evaluate(move + length * direction)[0] @ direction)
+
     move = np.zeros(len(anchor))
     gradient, w, multiplier = evaluate(move)
     for _ in range(60):
@@ -55,20 +59,16 @@ def multiplier_step(start: Witness, stiffness: float) -> Witness:
             break
         face = C.face(w, np.zeros(len(steps)))
         rows = face.rows.tocsr()
-        softness = (sparse.diags_array(face.compliance) + rows @ rows.T) / row_steps(face, program, steps)[
-            :, None
-        ]
+        softness = (sparse.diags_array(face.compliance) + rows @ rows.T) / row_steps(face, program, steps)[:, None]
         T, G, target = program.root(anchor + move, identity), rows @ program.M, np.zeros(rows.shape[0])
         direction = solve_saddle(T, G, face.radial.tocsr(), softness, damping, -gradient, target)[0]
-        if not (descent := gradient @ direction) < 0:
+        if not (descent := float(gradient @ direction)) < 0:
             break
-        length = line_search(lambda a, m=move, d=direction: evaluate(m + a * d)[0] @ d, descent)  # type: ignore[misc]
+        length = line_search(partial(slope, move, direction), descent)
         move = move + length * direction
         previous = largest(gradient)
         gradient, w, multiplier = evaluate(move)
         at_noise = largest(gradient) <= 8 * EPS * max(largest(w), 1.0)
-        if (at_noise and largest(gradient) > 0.5 * previous) or length * largest(direction) <= EPS * largest(
-            move
-        ):
+        if (at_noise and largest(gradient) > 0.5 * previous) or length * largest(direction) <= EPS * largest(move):
             break
     return Witness(program, Point(anchor + move, multiplier))

@@ -47,9 +47,7 @@ class Program:
         self.MT, self.abs_M = self.M.T, abs(self.M)
         self.abs_MT = self.abs_M.T
         self.offset = offset / self.row_units
-        value_unit = smooth.value_unit or largest(
-            smooth.gradient(np.zeros(self.lead))[1] * self.units[: self.lead]
-        )
+        value_unit = smooth.value_unit or largest(smooth.gradient(np.zeros(self.lead))[1] * self.units[: self.lead])
         self.has_gradient = bool(value_unit)
         self.value_unit = float(power_of_two(value_unit or largest(C.extents * block_units)))
         self.C = C.scaled(block_units / self.value_unit)
@@ -58,6 +56,12 @@ class Program:
         changed = copy.copy(self)
         changed.__dict__.pop("least_dual_unit", None)
         changed.C = C
+        return changed
+
+    def in_value_units(self, size: float) -> "Program":
+        """The same program, with the objective measured in about `size` of its present units."""
+        changed = self.at(1 / float(power_of_two(size)))
+        changed.value_unit *= float(power_of_two(size))
         return changed
 
     def at(self, lam: float) -> "Program":

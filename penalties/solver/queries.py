@@ -6,20 +6,25 @@ from scipy import sparse
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.conic_data import lower_level_cone
 from polarfit.penalties.errors import NoMinimizerError
-from polarfit.penalties.normal_form import NormalForm
+from polarfit.penalties.normal_form import Lowered, NormalForm
 from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.program import Program
-from polarfit.penalties.solver.smooth import Distance, Linear
+from polarfit.penalties.solver.smooth import Distance, Linear, Smooth
 from polarfit.penalties.solver.solve import solve_certified
 
 _EMPTY = "the set is empty"
 
 
+def support_program(form: NormalForm, b: Array) -> Program:
+    """min over z of h_C(A b + B z). Its multiplier gives the point A'v of K that attains the support."""
+    size = abs(form.A) @ np.full(form.dim, largest(b) or 1.0)
+    return Program(Linear(np.zeros(0)), form.B, form.C, form.A @ b, size)
+
+
 def minimize_parts(form: NormalForm, b: Array) -> Witness | None:
     """The best z in h_C(A b + B z), or None where the support function is infinite."""
-    size = abs(form.A) @ np.full(form.dim, largest(b) or 1.0)
     try:
-        return solve_certified(Program(Linear(np.zeros(0)), form.B, form.C, form.A @ b, size), "the support")
+        return solve_certified(support_program(form, b), "the support")
     except NoMinimizerError as error:
         if error.infeasible:
             return None
@@ -37,12 +42,16 @@ def support(form: NormalForm, b: Array) -> float:
     return np.inf if (form.C.domain_excess(t) > round_off).any() else form.C.support(t)
 
 
-def level_program(form: NormalForm, smooth: Linear, level: float) -> tuple[Program, Array]:
-    """min f(b) subject to h(b) <= level, and the row that reads that constraint's multiplier from v."""
-    cone = lower_level_cone(form).finish()
-    column = cone.M[:, [form.dim]].toarray().ravel()
-    M = sparse.hstack([cone.M[:, : form.dim], cone.B], format="csr")
-    return Program(smooth, M, cone.C, level * column), -column
+def fixed_last(lowered: Lowered, smooth: Smooth, value: float) -> tuple[Program, Array]:
+    """min f(b) + h(b, value), and the row that reads from v the derivative of that minimum in `value`.
+
+    f may have further variables after b, on which h does not depend.
+    """
+    form, count = lowered.finish(), lowered.dim - 1
+    column = form.M[:, [count]].toarray().ravel()
+    further = sparse.csr_array((form.C.dim, len(smooth.units) - count))
+    M = sparse.hstack([form.M[:, :count], further, form.B], format="csr")
+    return Program(smooth, M, form.C, value * column), column
 
 
 def gauge(form: NormalForm, u: Array) -> float:
@@ -52,16 +61,14 @@ def gauge(form: NormalForm, u: Array) -> float:
         return np.inf if np.count_nonzero(v) < np.count_nonzero(u) else largest(form.C.gauges(v))
     if not u.any():
         return 0.0
-    program, reader = level_program(form, Linear(-u), 1.0)
+    program, reader = fixed_last(lower_level_cone(form), Linear(-u), 1.0)
     try:
         witness = solve_certified(program, "the gauge")
     except NoMinimizerError:
         return np.inf
     # A multiplier at round-off means that u lies in a direction in which K is unbounded.
     return (
-        0.0
-        if abs(witness.certificate.objective) <= 1e-13 * program.value_unit
-        else float(reader @ witness.natural.v)
+        0.0 if abs(witness.certificate.objective) <= 1e-13 * program.value_unit else -float(reader @ witness.natural.v)
     )
 
 

@@ -44,9 +44,7 @@ class Restriction:
         self.rows = face.rows.tocsr()
         self._full_G = self.rows @ program.M
         self.steps = row_steps(face, program, steps)
-        self.ties = Ties(
-            self._full_G, (face.compliance == 0) & (self.rows @ program.offset == 0), program.units
-        )
+        self.ties = Ties(self._full_G, (face.compliance == 0) & (self.rows @ program.offset == 0), program.units)
         self.open = np.flatnonzero(~self.ties.settled)
         self.G = self._full_G[self.open] @ self.ties.basis
         self.radial = face.radial.tocsr()[self.open]

@@ -2,16 +2,31 @@
 
 import numpy as np
 
+from polarfit.penalties.arrays import dense, largest
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.conic import solve_primal
 from polarfit.penalties.solver.multipliers import multiplier_step
 from polarfit.penalties.solver.newton import newton
 from polarfit.penalties.solver.program import Point, Program
+from polarfit.penalties.solver.restriction import Restriction
 
 # Worth another round, although the certificate asks for less.
 SETTLED = 1e-12
 _STIFFNESS = (1e2, 1e3, 1e4, 1e5, 1e6, 1e6, 1e7, 1e7, 1e8, 1e8, 1e5, 1e9, 1e10)
+
+
+def _cross_examine(witness: Witness) -> Witness:
+    """Where curved cones only touch, residuals shrink like the cube of the error, and so prove little.
+
+    There a barely regularized Newton step still moves the fit, or else the variables have run off.
+    """
+    program, (x, v, _) = witness.program, witness.point
+    step = Restriction(program, witness.face, witness.steps).newton_step(x, witness.multiplier, 1e-18)[0]
+    size = max(1.0, largest(x[: program.lead]))
+    move = largest(dense(program.root(x, np.nan_to_num(step)[:, None]))) / size
+    growth = max(largest(x) / size, largest(v) / max(1.0, largest(program.C.extents)))
+    return Witness(program, witness.point, doubt=max(move, 1e-17 * growth))
 
 
 def polish(program: Program, start: Point | None, rounds: int = len(_STIFFNESS)) -> Witness:
@@ -31,7 +46,7 @@ def polish(program: Program, start: Point | None, rounds: int = len(_STIFFNESS))
             if not np.isfinite(current.imbalance).all():
                 break
             best = min(best, newton(current), key=lambda witness: witness.error)
-        return best
+        return _cross_examine(best) if program.C.has_curved_cones and best.certificate.ok else best
 
 
 def failure(witness: Witness, task: str) -> str:
@@ -48,6 +63,11 @@ def solve_certified(program: Program, task: str, solvable: bool = False) -> Witn
     if status in ("infeasible", "unbounded") and not solvable:
         raise NoMinimizerError(f"{task} is {status}", infeasible=status == "infeasible")
     witness = polish(program, start)
+    # With no loss to set the scale, it came from the widest block, which may have played no part.
+    narrowest = program.C.extents.min(initial=1.0, where=program.C.extents > 0)
+    size = max(abs(witness.certificate.objective) / program.value_unit, narrowest)
+    if not program.has_gradient and size < 1e-3:
+        return solve_certified(program.in_value_units(max(size, 1e-8)), task, solvable=True)
     if not witness.certificate.ok:
         raise ConvergenceError(failure(witness, task))
     return witness

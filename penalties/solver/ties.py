@@ -65,9 +65,7 @@ class Ties:
             group, sign = label[group], sign * flip[group]
             group = np.unique(group, return_inverse=True)[1]
             reduced = natural @ Triplets.picking(group, count, sign).tocsr()
-            reduced.data[
-                np.abs(reduced.data) < 1e-14 * np.repeat(_row_maxima(natural), np.diff(reduced.indptr))
-            ] = 0
+            reduced.data[np.abs(reduced.data) < 1e-14 * np.repeat(_row_maxima(natural), np.diff(reduced.indptr))] = 0
             reduced.eliminate_zeros()
         self.settled = np.zeros(rows.shape[0], dtype=bool)
         self.settled[self._chosen] = self._used | (np.diff(reduced.indptr) == 0)

@@ -58,9 +58,7 @@ class Blocks(NamedTuple):
             lengths = balls.norms(coefs)
             reach = np.where(lengths > 0, lengths, np.maximum(balls.norms(pulls), radii))
             ratio = np.divide(radii, reach, out=np.zeros(reach.shape), where=reach > 0)
-            nearest[:, self.members] = ratio[:, balls.block] * np.where(
-                lengths[:, balls.block] > 0, coefs, pulls
-            )
+            nearest[:, self.members] = ratio[:, balls.block] * np.where(lengths[:, balls.block] > 0, coefs, pulls)
         return nearest
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from polarfit.penalties.arrays import Array, frozen
+from polarfit.penalties.arrays import Array, frozen, largest
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.conic import solve_dual, solve_primal, solver_name
@@ -34,9 +35,7 @@ def finish(problem: Problem, lam: float, method: str, start: Point) -> Fit:
     return certified(problem, lam, method, polish(program, program.from_natural(start)))
 
 
-def finish_product(
-    problem: Problem, lams: Array, method: str, xs: Array, at: Evaluation | None = None
-) -> list[Fit]:
+def finish_product(problem: Problem, lams: Array, method: str, xs: Array, at: Evaluation | None = None) -> list[Fit]:
     """Certify a row of `xs` at each lam in one pass, and polish only the rows that fall short."""
     assert problem.blocks is not None
     certificates = certify(problem.blocks, lams, xs, at or evaluate(problem.objective, xs))
@@ -51,15 +50,19 @@ def finish_product(
 def solve_conic(problem: Problem, lam: float, method: str = "cvxpy", solver: str | None = None) -> Fit:
     program = problem.program.at(lam)
     start, _ = (solve_dual if method == "dual" else solve_primal)(program, solver_name(solver))
-    return certified(problem, lam, method, polish(program, start))
+    witness = polish(program, start)
+    if not witness.certificate.ok and largest(program.C.extents) > 1e5:
+        # Past lambda_max nothing changes, and a witness at a moderate lam is not swamped by round-off.
+        moderate = 2 * problem.lambda_max() or 1 / largest(problem.program.C.extents)
+        if moderate < lam / 2:
+            return replace(solve_conic(problem, moderate, method, solver), lam=lam, witness_lam=moderate)
+    return certified(problem, lam, method, witness)
 
 
 def _continue_from(problem: Problem, lam: float, previous: Fit) -> Fit:
     program, (x, v, _) = problem.program.at(lam), previous.point
     witness = polish(program, program.from_natural(Point(x, v * (lam / (previous.lam or 1)))), rounds=2)
-    return (
-        certified(problem, lam, "newton", witness) if witness.error <= SETTLED else solve_conic(problem, lam)
-    )
+    return certified(problem, lam, "newton", witness) if witness.error <= SETTLED else solve_conic(problem, lam)
 
 
 def solve_all(

@@ -34,9 +34,7 @@ def lasso_bounds(problem: Problem) -> tuple[Array, Array] | None:
 def changes(before: Piece, after: Piece) -> list[tuple[int, int]]:
     """The actions at the knot between two pieces, with exits first."""
     changed = np.flatnonzero(before.support != after.support)
-    return sorted(
-        ((j, 1 if after.support[j] else -1) for j in changed.tolist()), key=lambda action: action[1]
-    )
+    return sorted(((j, 1 if after.support[j] else -1) for j in changed.tolist()), key=lambda action: action[1])
 
 
 def _with_intercept(problem: Problem, coefs: Array) -> Array:
@@ -44,9 +42,7 @@ def _with_intercept(problem: Problem, coefs: Array) -> Array:
     if not problem.intercept:
         return coefs
     design, loss = problem.design, problem.objective.loss
-    return np.column_stack(
-        [coefs, loss.baseline()[0] - coefs @ ((design.means - design.centre) / design.scale)]
-    )
+    return np.column_stack([coefs, loss.baseline()[0] - coefs @ ((design.means - design.centre) / design.scale)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,9 +92,7 @@ class ExactPath(Result):
     def at(self, lam: float) -> Fit:
         """The certified fit at any lam."""
         if self.least_angle:
-            raise ValueError(
-                "a least angle path does not solve a penalized problem, so it has no Fit; use coef_at"
-            )
+            raise ValueError("a least angle path does not solve a penalized problem, so it has no Fit; use coef_at")
         piece, coef = self._interpolate(lam)
         return _certified(self.problem, [piece], np.array([float(lam)]), coef[None])[0]
 
@@ -135,9 +129,7 @@ def _pieces(problem: Problem, least_angle: bool) -> Iterator[Piece]:
         boxed = isinstance(box, Intervals) and box.dim == form.C.dim and box.holds_origin and not form.hidden
         if boxed and isinstance(box, Intervals) and not least_angle:
             return generalized_pieces(problem, box)
-    covered = (
-        "the lasso" if least_angle else "the lasso, the generalized lasso and nearly isotonic regression"
-    )
+    covered = "the lasso" if least_angle else "the lasso, the generalized lasso and nearly isotonic regression"
     raise ValueError(
         f"no exact path is available for {problem!r}: it covers {covered}, with the squared loss and one "
         "response. Use path() for certified fits on a grid."

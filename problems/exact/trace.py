@@ -29,9 +29,7 @@ class Piece(NamedTuple):
     multiplier_rate: Array | None = None
 
 
-def lasso_pieces(
-    X: Array, y: Array, lower: Array, upper: Array, least_angle: bool = False
-) -> Iterator[Piece]:
+def lasso_pieces(X: Array, y: Array, lower: Array, upper: Array, least_angle: bool = False) -> Iterator[Piece]:
     penalized = lower < upper
     for segment in lasso_homotopy(X, y, lower, upper, least_angle).segments():
         lam = 1 / segment.mu if segment.mu else np.inf

@@ -29,9 +29,7 @@ def read_classes(y: Any, weights: Array, loss: str) -> tuple[Array, Array]:
     codes, classes = pd.factorize(pd.Series(labels).infer_objects(), sort=True)
     present = np.bincount(codes, weights) > 0
     if present.sum() < 2:
-        raise ValueError(
-            f"y has a single class, {classes[np.argmax(present)]!r}; the {loss} loss needs at least two"
-        )
+        raise ValueError(f"y has a single class, {classes[np.argmax(present)]!r}; the {loss} loss needs at least two")
     if not present.all():
         raise ValueError(f"every observation of class {classes[np.argmin(present)]!r} has sample_weight 0")
     return np.asarray(classes), codes
@@ -59,9 +57,7 @@ class Loss(ABC):
         if offset is not None:
             offset = read_numbers(offset, "offset")
             if offset.size != self.offset.size:
-                raise ValueError(
-                    f"offset has shape {offset.shape}, but the predictor has {self.offset.shape}"
-                )
+                raise ValueError(f"offset has shape {offset.shape}, but the predictor has {self.offset.shape}")
             self.offset = offset.reshape(self.offset.shape)
 
     @abstractmethod
@@ -147,9 +143,7 @@ class Loss(ABC):
     @staticmethod
     def like(expression: cp.Expression, values: Array, name: str) -> Any:
         """Data in the shape of an expression, under a name for printing."""
-        values = np.broadcast_to(values, (len(values), expression.size // len(values))).reshape(
-            expression.shape
-        )
+        values = np.broadcast_to(values, (len(values), expression.size // len(values))).reshape(expression.shape)
         return cp.Constant(values, name=name)
 
     def with_offset(self, eta: cp.Expression) -> cp.Expression:

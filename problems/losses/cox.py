@@ -20,9 +20,7 @@ class Cox(Loss):
         "cox",
         r"\sum_{i : \delta_i = 1} \left(\log \sum_{j : t_j \ge t_i} e^{\eta_j} - \eta_i\right)",
     )
-    divergence = (
-        "variables that the penalty leaves free separate the event times, so the likelihood is monotone"
-    )
+    divergence = "variables that the penalty leaves free separate the event times, so the likelihood is monotone"
     allows_intercept = False
     outputs = 1
 
@@ -31,9 +29,7 @@ class Cox(Loss):
             y = y[["time", "status"]]
         values = read_numbers(y, "y")
         if values.shape[1:] != (2,) or not np.isin(values[:, 1], (0, 1)).all():
-            raise ValueError(
-                "the cox loss needs y with two columns: time, and status (1 for an event, 0 if censored)"
-            )
+            raise ValueError("the cox loss needs y with two columns: time, and status (1 for an event, 0 if censored)")
         time, self.events = values[:, 0], self.weights * values[:, 1]
         if not self.events.any():
             raise ValueError("y has no events: every status is 0")
@@ -53,7 +49,9 @@ class Cox(Loss):
     def baseline(self) -> Array:
         return np.zeros(1)
 
-    mean = staticmethod(np.exp)
+    @staticmethod
+    def mean(predictor: Array) -> Array:
+        return np.exp(predictor)
 
     def _risks(self, eta: Array) -> tuple[Array, Array, Array]:
         """In risk order: the log risks, the logs of their running sums, and the expected events."""
@@ -108,9 +106,7 @@ class Cox(Loss):
     def epigraph(self, eta: cp.Expression, unit: float) -> Epigraph:
         # Each risk set's log-sum builds on the next one's, so the model grows with n and not n^2.
         full, level = cp.vec(self.with_offset(eta), order="C"), cp.Variable(len(self.deaths), name="log_risk")
-        shares = self._by_stage @ cp.exp(
-            full[self.order] + np.log(self.weights[self.order]) - level[self.stage]
-        )
+        shares = self._by_stage @ cp.exp(full[self.order] + np.log(self.weights[self.order]) - level[self.stage])
         if len(self.deaths) > 1:
             shares = shares + cp.hstack([cp.exp(cp.diff(level)), np.zeros(1)])
         return (self.deaths / unit) @ level - (self.events / unit) @ full, [shares <= 1]
@@ -122,9 +118,7 @@ class Cox(Loss):
         held = cp.Variable(len(self.deaths), name="held")
         passed = held - self._by_stage @ expected
         needs = [held[0] == self.deaths[0] / size, passed[-1] == 0]
-        entropy = (
-            cp.sum(cp.rel_entr(expected, held[self.stage])) - np.log(self.weights[self.order]) @ expected
-        )
+        entropy = cp.sum(cp.rel_entr(expected, held[self.stage])) - np.log(self.weights[self.order]) @ expected
         if len(self.deaths) > 1:
             needs.append(held[1:] == self.deaths[1:] / size + passed[:-1])
             entropy = entropy + cp.sum(cp.rel_entr(passed[:-1], held[:-1]))

@@ -18,9 +18,7 @@ class Poisson(Loss):
     def read(self, y: Any) -> Array:
         counts = one_column(read_numbers(y, "y"), self.name)
         if (counts < 0).any():
-            raise ValueError(
-                f"the poisson loss needs counts, but y is negative in row {np.argmax(counts < 0)}"
-            )
+            raise ValueError(f"the poisson loss needs counts, but y is negative in row {np.argmax(counts < 0)}")
         return counts
 
     @property
@@ -29,12 +27,12 @@ class Poisson(Loss):
 
     def baseline(self) -> Array:
         if not self.average[0]:
-            raise ValueError(
-                "y is all zero, so the intercept is unbounded below and a minimizer does not exist"
-            )
+            raise ValueError("y is all zero, so the intercept is unbounded below and a minimizer does not exist")
         return np.log(self.weights @ self.y) - logsumexp(self.offset, b=self.w)
 
-    mean = staticmethod(np.exp)
+    @staticmethod
+    def mean(predictor: Array) -> Array:
+        return np.exp(predictor)
 
     def value(self, eta: Array) -> float:
         return float(np.sum(self.variance(eta) - self.w * self.y * (eta + self.offset)))

@@ -67,7 +67,7 @@ class Squared(Loss):
         if sparse.issparse(X) or rows <= width + self.outputs:
             return self.epigraph(X @ coef, unit)
         # Tall data matter only through their triangular factor.
-        factor = np.linalg.qr(np.sqrt(self.w / unit) * np.hstack([X, self.target]), mode="r")[:width]
+        factor: Any = np.linalg.qr(np.sqrt(self.w / unit) * np.hstack([X, self.target]), mode="r")[:width]
         return 0.5 * cp.sum_squares(factor[:, width:] - factor[:, :width] @ coef), []
 
     def conjugate(self, residual: cp.Expression, unit: float) -> Epigraph:

@@ -1,0 +1,132 @@
+"""The conformance properties of a set, for the author of a new one."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+
+from polarfit.inference.risk.degrees import degrees_of_freedom
+from polarfit.penalties.arrays import Array, as_count, largest
+from polarfit.penalties.conic_data import cvxpy_lock
+from polarfit.penalties.errors import ConvergenceError
+from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.custom import Atom
+from polarfit.penalties.solver.conic import run
+from polarfit.problems.problem import Problem
+from polarfit.problems.results import Result
+
+_TOLERANCE = 1e-5
+Property = Callable[[Array], tuple[Any, Any]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PropertyReport(Result):
+    """A row for each property: whether it held, and if not, a witness and the two sides that differ."""
+
+    subject: str
+    table: pd.DataFrame
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.table["ok"].all())
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.table.copy()
+
+    def __repr__(self) -> str:
+        lines = [f"{self.subject}: {'passed' if self.ok else 'FAILED'}"]
+        for name, row in self.table.iterrows():
+            lines.append(
+                f"  ok      {name}" if row.ok else f"  FAILED  {name}: {row.detail}\n          at {row.witness}"
+            )
+        return "\n".join(lines)
+
+
+def try_property(name: str, sides: Property, points: Any, tolerance: float) -> dict[str, Any]:
+    """Compare the two sides at each point, and keep the first at which they differ."""
+    for point in points:
+        try:
+            found, expected = sides(point)
+        except Exception as error:
+            return {
+                "property": name,
+                "ok": False,
+                "witness": point,
+                "detail": f"{type(error).__name__}: {error}",
+            }
+        if np.shape(found) != np.shape(expected) or not np.allclose(found, expected, rtol=0, atol=tolerance):
+            return {
+                "property": name,
+                "ok": False,
+                "witness": point,
+                "detail": f"got {found}, expected {expected}",
+            }
+    return {"property": name, "ok": True, "witness": None, "detail": ""}
+
+
+def _optimal_value(problem: cp.Problem) -> float:
+    if (status := run(problem)) not in ("optimal", "optimal_inaccurate"):
+        raise ConvergenceError(f"the conic solver reports {status}")
+    return float(problem.solution.opt_val)
+
+
+def _description_properties(K: Atom) -> Iterator[tuple[str, Property]]:
+    def against_membership(project: Callable[[Array], Any]) -> Property:
+        return lambda y: (project(y.copy()) / largest(y), K.descriptions[1].project(y) / largest(y))
+
+    yield "penalty is the support function of membership", against_membership(lambda y: K.descriptions[0].project(y))
+    if type(K).projection is not Atom.projection:
+        yield "projection is the nearest member", against_membership(K.projection)
+
+
+def _properties(K: ConvexSet) -> Iterator[tuple[str, Property]]:
+    def moreau(y: Array) -> tuple[float, float]:
+        b = K.prox(y)
+        return K.support(b) / (y @ y), K.project(y) @ b / (y @ y)
+
+    def duality(y: Array) -> tuple[Array, Array]:
+        problem = Problem(None, y, K)
+        with cvxpy_lock:
+            values = np.array([_optimal_value(problem.primal(1)), _optimal_value(problem.dual(1))])
+        return values / max(1.0, float(y @ y)), np.full(2, problem.solve(1).objective / max(1.0, float(y @ y)))
+
+    def divergence(y: Array) -> tuple[float, float]:
+        step = 1e-6 * largest(y)
+        slopes = [(K.prox(y + bump) - K.prox(y - bump))[j] for j, bump in enumerate(step * np.eye(K.dim))]
+        return degrees_of_freedom(Problem(None, y, K).solve(1)) / K.dim, np.mean(slopes) / (2 * step)
+
+    yield "the set contains 0", lambda y: (K.contains(0 * y), True)
+    yield (
+        "a projection is a member",
+        lambda y: (K.contains(K.project(y)) and K.gauge(K.project(y) * 0.999) <= 1, True),
+    )
+    yield "the Moreau identity", moreau
+    yield "primal value = dual value", duality
+    yield "df agrees with finite differences", divergence
+
+
+def check_set(K: ConvexSet, trials: int = 4, rng: Any = 0) -> PropertyReport:
+    """Test a set, such as your own `Atom`, at random points of several sizes.
+
+    The report names each property that fails, with a point at which it does.
+
+    >>> import polarfit as pf
+    >>> check_set(pf.Ball(2)).ok
+    True
+    """
+    if not isinstance(K, ConvexSet):
+        raise TypeError(f"K must be a convex set, not {type(K).__name__}")
+    sizes = np.geomspace(0.3, 30, as_count(trials, "trials"))
+    points = sizes[:, None] * np.random.default_rng(rng).normal(size=(trials, K.dim))
+    rows = [
+        try_property(*item, points, _TOLERANCE) for item in (_description_properties(K) if isinstance(K, Atom) else ())
+    ]
+    if all(row["ok"] for row in rows):
+        rows += [try_property(*item, points, _TOLERANCE) for item in _properties(K)]
+    return PropertyReport(f"check_set({K!r})", pd.DataFrame(rows).set_index("property"))

@@ -1,0 +1,69 @@
+"""The Gaussian likelihood of a precision matrix T: trace(S T) - log det T."""
+
+import cvxpy as cp
+import numpy as np
+from scipy.linalg import lapack
+
+from polarfit.penalties.arrays import Array, Matrix, dense
+from polarfit.penalties.solver.restriction import DENSE_ENTRIES
+from polarfit.penalties.solver.smooth import Smooth
+from polarfit.penalties.triplets import Triplets
+
+
+class LogDeterminant(Smooth):
+    """x is the upper triangle of T - diag(1 / S_jj), by rows, so that x = 0 is the model with no edges.
+
+    The arithmetic is done on the scale of correlations, so that variances of any size are alike.
+    """
+
+    value_unit = 1.0
+
+    def __init__(self, S: Array) -> None:
+        self.side, self.deviations = len(S), np.sqrt(np.diag(S))
+        self.scales = np.outer(self.deviations, self.deviations)
+        self.correlation = S / self.scales
+        self.upper = np.triu_indices(self.side)
+        self.units = 1 / self.scales[self.upper]
+        self._counts = np.where(np.equal(*self.upper), 1.0, 2.0)
+        self.position = np.zeros(S.shape, dtype=np.intp)
+        self.position[self.upper] = self.position.T[self.upper] = np.arange(len(self.units))
+
+    def precision(self, x: Array) -> Array:
+        return x[self.position] + np.diag(1 / np.diag(self.scales))
+
+    def variables(self, standardized: Array) -> Array:
+        """x for a precision matrix on the scale of correlations."""
+        return (standardized - np.eye(self.side))[self.upper] * self.units
+
+    def _factor(self, x: Array) -> Array:
+        """The Cholesky factor of the standardized precision, or NaN outside the domain."""
+        factor, failed = lapack.dpotrf(x[self.position] * self.scales + np.eye(self.side), lower=True)
+        return factor * np.nan if failed else factor
+
+    def value(self, x: Array) -> float:
+        trace = self.side + (self._counts * self.correlation[self.upper]) @ (x / self.units)
+        return float(trace - 2 * np.log(np.diag(self._factor(x)) / self.deviations).sum())
+
+    def gradient(self, x: Array, lag: Array | None = None) -> tuple[Array, Array]:
+        half = lapack.dpotri(self._factor(x), lower=True)[0]
+        covariance = half + np.tril(half, -1).T
+        if lag is not None:
+            covariance = covariance - covariance @ (lag[self.position] * self.scales) @ covariance
+        weights = self._counts / self.units
+        return weights * (self.correlation - covariance)[self.upper], weights
+
+    def root(self, x: Array, directions: Matrix) -> Matrix:
+        if self.side**2 * directions.shape[1] > DENSE_ENTRIES:
+            raise ValueError(f"Newton's method on {self.side} variables needs more than {DENSE_ENTRIES:,} entries")
+        inverse = lapack.dtrtri(self._factor(x), lower=True)[0]
+        changes = dense(directions).T[:, self.position] * self.scales
+        return ((inverse @ changes @ inverse.T)[:, *self.upper] * np.sqrt(self._counts)).T
+
+    def standardized(self, x: cp.Expression) -> cp.Expression:
+        """The change from the identity of the standardized precision, in CVXPY."""
+        spread = Triplets.picking(self.position.ravel(), len(self.units), self.scales.ravel()).tocsr()
+        return cp.reshape(spread @ x, self.scales.shape, order="C")
+
+    def epigraph(self, x: cp.Expression, unit: float) -> tuple[cp.Expression, list[cp.Constraint]]:
+        T = self.standardized(x) + np.eye(self.side)
+        return (cp.sum(cp.multiply(self.correlation, T)) - cp.log_det(T)) / unit, []

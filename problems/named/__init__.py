@@ -1,0 +1,1 @@
+"""Named problems: thin functions over the algebra and the shared solver."""

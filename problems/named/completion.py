@@ -1,0 +1,91 @@
+"""Matrix completion."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from polarfit.penalties.arrays import Array, as_array
+from polarfit.penalties.named.coordinates import nuclear_norm
+from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.solver.certificate import Certificate
+from polarfit.penalties.triplets import Triplets
+from polarfit.problems.data import labelled
+from polarfit.problems.fit import Fit
+from polarfit.problems.problem import Problem
+from polarfit.problems.results import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CompletedMatrix(Result):
+    """The estimate `matrix` at every entry, observed or not. `fit` is the underlying regression.
+
+    >>> complete_matrix([[3, 0], [0, 1]], lam=2).rank
+    1
+    """
+
+    matrix: Any
+    fit: Fit
+
+    @property
+    def objective(self) -> float:
+        return self.fit.objective
+
+    @property
+    def certificate(self) -> Certificate:
+        return self.fit.certificate
+
+    @property
+    def rank(self) -> int:
+        values = np.linalg.svd(np.asarray(self.matrix), compute_uv=False)
+        return int(np.count_nonzero(values > 1e-11 * values[0]))
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.matrix)
+
+    def _facts(self) -> dict[str, Any]:
+        return {
+            "shape": self.matrix.shape,
+            "lam": self.fit.lam,
+            "objective": self.objective,
+            "certificate": self.certificate,
+        }
+
+
+def _observed(Y: Any) -> tuple[tuple[int, int], Array, Array]:
+    """The shape, and the flat positions and values of the entries that were seen."""
+    if sparse.issparse(Y):
+        listed = Y.tocoo()
+        shape, positions, values = listed.shape, np.ravel_multi_index(listed.coords, listed.shape), listed.data
+        if len(np.unique(positions)) < len(positions):
+            raise ValueError("Y lists an entry more than once; average the repeats first")
+    else:
+        if isinstance(Y, pd.DataFrame):
+            Y = Y.to_numpy(dtype=float, na_value=np.nan)
+        table: Array = np.ma.filled(np.ma.asarray(Y, dtype=None if np.iscomplexobj(Y) else float), np.nan)
+        shape, positions, values = table.shape, np.arange(table.size), table.ravel()
+    seen = ~np.isnan(values)
+    if len(shape) != 2 or not seen.any():
+        raise ValueError(
+            f"Y must be a matrix with an observed entry, but has shape {shape} and {seen.sum()} such entries"
+        )
+    return shape, positions[seen], as_array(values[seen], "the observed entries of Y")
+
+
+def complete_matrix(Y: Any, lam: float, K: ConvexSet | None = None) -> CompletedMatrix:
+    """minimize 0.5 * sum over observed entries of (Y_ij - Z_ij)^2 + lam * h_K(Z), by default the nuclear norm.
+
+    In an array or DataFrame, NaN marks a missing entry. In a sparse matrix the stored entries are the
+    observed ones, zeros included.
+
+    >>> complete_matrix([[1, 1], [1, np.nan]], lam=0.01).matrix.round(1)
+    array([[1., 1.],
+           [1., 1.]])
+    """
+    shape, positions, values = _observed(Y)
+    selection = Triplets.picking(positions, shape[0] * shape[1]).tocsr()
+    fit = Problem(selection, values, K or nuclear_norm(shape)).solve(lam)
+    axes = Y.axes if isinstance(Y, pd.DataFrame) else (None, None)
+    return CompletedMatrix(labelled(fit.coef.reshape(shape), *axes), fit)

@@ -1,0 +1,108 @@
+"""Minimize a penalty subject to a constraint on the residual."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+
+from polarfit.penalties.arrays import Array, as_scale, frozen
+from polarfit.penalties.conic_data import Homogeneous, lower_constraints
+from polarfit.penalties.errors import NoMinimizerError
+from polarfit.penalties.named.coordinates import lasso
+from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.solver.certificate import Certificate
+from polarfit.penalties.solver.queries import fixed_last
+from polarfit.penalties.solver.smooth import Linear
+from polarfit.penalties.solver.solve import solve_certified
+from polarfit.problems.data import new_rows, read_matrix
+from polarfit.problems.problem import Problem
+from polarfit.problems.results import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConstrainedFit(Result):
+    """The coefficients that minimize h_K under a constraint on y - X b. `objective` is that least h_K.
+
+    >>> basis_pursuit([[1, 2]], [4]).predict([[0, 1]]).round(12)
+    array([2.])
+    """
+
+    coef: Any
+    fitted: Array
+    residual: Array
+    objective: float
+    certificate: Certificate
+
+    def predict(self, X: Any) -> Array:
+        """X @ coef. A DataFrame's columns are matched by name."""
+        return new_rows(X, getattr(self.coef, "index", None), len(self.coef)) @ np.asarray(self.coef)
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame({"coef": self.coef})
+
+    def _facts(self) -> dict[str, Any]:
+        nonzero = f"{np.count_nonzero(self.coef)} of {len(self.coef)}"
+        return {"nonzero": nonzero, "objective": self.objective, "certificate": self.certificate}
+
+
+def _read(X: Any, y: Any, K: ConvexSet | None) -> Problem:
+    problem = Problem(X, y, K or lasso(len(y) if X is None else read_matrix(X, "X").shape[1]))
+    if not problem.loss.is_vector:
+        raise ValueError(f"y must be a vector, but has shape {problem.y.shape}")
+    return problem
+
+
+def _minimize_penalty(problem: Problem, constraints: Homogeneous, name: str, infeasible: str) -> ConstrainedFit:
+    p = problem.p
+    parts = [problem.form.lowered().on(np.arange(p), p + 1), lower_constraints(p, constraints)]
+    nothing = Linear(np.zeros(p), problem.objective.units)
+    try:
+        witness = solve_certified(fixed_last(Lowered.combine(parts, side_by_side=False), nothing, 1.0)[0], name)
+    except NoMinimizerError:
+        raise NoMinimizerError(f"{name} is infeasible: {infeasible}", infeasible=True) from None
+    coef, certificate = witness.natural.x[:p], witness.certificate
+    fitted = frozen(problem.X @ coef)
+    residual = frozen(problem.y - fitted)
+    return ConstrainedFit(problem.label(coef, "coef"), fitted, residual, certificate.objective, certificate)
+
+
+def basis_pursuit(X: Any, y: Any, K: ConvexSet | None = None, noise: float = 0.0) -> ConstrainedFit:
+    """minimize h_K(b) subject to ||y - X b||_2 <= noise. K defaults to the lasso's, so h_K is the l1 norm.
+
+    >>> basis_pursuit([[1, 2]], [4]).coef.round(12)
+    array([0., 2.])
+    """
+    problem, noise = _read(X, y, K), as_scale(noise, "noise")
+    X, y = problem.X, problem.y
+    least = float(np.linalg.norm(problem.solve(0).residual))
+    infeasible = f"no allowed b has ||y - X b|| <= {noise:g}; the least is {least:.6g}, so raise noise="
+    if least > noise + 1e-11 * np.linalg.norm(y):
+        raise NoMinimizerError(f"basis pursuit is infeasible: {infeasible}", infeasible=True)
+
+    def constraints(b: cp.Expression, one: cp.Expression) -> list[cp.Constraint]:
+        return [cp.SOC(noise * one, one * y - X @ b) if noise else X @ b == one * y]
+
+    return _minimize_penalty(problem, constraints, "basis pursuit", infeasible)
+
+
+def dantzig_selector(X: Any, y: Any, lam: float, K: ConvexSet | None = None) -> ConstrainedFit:
+    """minimize h_K(b) subject to X'(y - X b) in lam * K.
+
+    By default h_K is the l1 norm, and the constraint is max |X'(y - X b)| <= lam.
+
+    >>> dantzig_selector([[1, 0], [0, 1]], [3, 0.5], lam=1).coef.round(12)
+    array([2., 0.])
+    """
+    problem, lam = _read(X, y, K), as_scale(lam, "lam")
+
+    def constraints(b: cp.Expression, one: cp.Expression) -> list[cp.Constraint]:
+        residual = cp.Variable(problem.n)
+        return [
+            residual == one * problem.y - problem.X @ b,
+            *problem.form.constraints(problem.X.T @ residual, lam * one),
+        ]
+
+    return _minimize_penalty(problem, constraints, "the Dantzig selector", "no allowed b has X'r in lam * K")

@@ -1,0 +1,143 @@
+"""The graphical lasso."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+
+from polarfit.penalties.arrays import Array, as_array, as_scale, dense, largest
+from polarfit.penalties.conic_data import cvxpy_lock
+from polarfit.penalties.errors import NoMinimizerError
+from polarfit.penalties.named.coordinates import lasso
+from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.solver.certificate import Certificate
+from polarfit.penalties.solver.conic import run
+from polarfit.penalties.solver.program import Program
+from polarfit.penalties.solver.solve import solve_certified
+from polarfit.penalties.triplets import Triplets
+from polarfit.problems.data import column_labels, in_order, labelled, names, read_matrix
+from polarfit.problems.losses.log_determinant import LogDeterminant
+from polarfit.problems.results import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GraphicalFit(Result):
+    """A sparse `precision` matrix and its inverse, `covariance`. `to_frame()` lists the edges.
+
+    >>> graphical_lasso([[1, 0.5], [0.5, 1]], 0.1).to_frame().round(3)
+       first  second  precision  partial_correlation
+    0      0       1     -0.476                  0.4
+    """
+
+    precision: Any
+    covariance: Any
+    lam: float
+    objective: float
+    certificate: Certificate
+
+    def to_frame(self) -> pd.DataFrame:
+        T, labels = np.asarray(self.precision), getattr(self.precision, "index", None)
+        i, j = np.nonzero(np.triu(T, 1))
+        values = {"precision": T[i, j], "partial_correlation": -T[i, j] / np.sqrt(T[i, i] * T[j, j])}
+        return pd.DataFrame({"first": names(labels, i), "second": names(labels, j), **values})
+
+    def _facts(self) -> dict[str, Any]:
+        edges = np.count_nonzero(np.triu(self.precision, 1))
+        return {"lam": self.lam, "edges": edges, "objective": self.objective, "certificate": self.certificate}
+
+
+def _read_covariance(S: Any, from_data: bool, labels: pd.Index | None) -> Array:
+    named_rows = labels is not None and not from_data and set(S.index) == set(labels)
+    S = dense(read_matrix(in_order(S, labels, "S", axis=0) if named_rows else S, "S"))
+    if from_data:
+        centred = S - S[0]
+        centred -= centred.mean(axis=0)
+        S = centred.T @ centred / len(S)
+    if S.shape[0] != S.shape[1]:
+        raise ValueError(
+            f"S must be a square covariance matrix, but has shape {S.shape}; for data, pass from_data=True"
+        )
+    if (np.diag(S) <= 0).any():
+        (name,) = names(labels, [np.argmax(np.diag(S) <= 0)]).tolist()
+        raise NoMinimizerError(f"a minimizer does not exist: variable {name!r} has zero or negative variance")
+    if largest((S - S.T) / np.sqrt(np.outer(np.diag(S), np.diag(S)))) > 1e-6:
+        raise ValueError("S must be a symmetric covariance matrix; for data, pass from_data=True")
+    return (S + S.T) / 2
+
+
+def _penalty(loss: LogDeterminant, weights: Any, K: ConvexSet | None) -> ConvexSet:
+    """The penalty as a set over the loss's variables."""
+    p, count = loss.side, len(loss.units)
+    off_diagonal = ~np.eye(p, dtype=bool)
+    if K is None:
+        weights = as_array(np.ones((p, p)) if weights is None else weights, "weights", infinite=True)
+        if weights.shape != (p, p) or (weights < 0).any():
+            raise ValueError(f"weights must be a {p} x {p} matrix with no negative entry")
+        return lasso(count, np.where(off_diagonal, weights + weights.T, 0)[loss.upper])
+    if weights is not None:
+        raise ValueError("pass weights or K, not both")
+    readings = {
+        p * (p - 1) // 2: Triplets.picking(loss.position[np.triu_indices(p, 1)], count, 2.0),
+        p * (p - 1): Triplets.picking(loss.position[off_diagonal], count),
+        p * p: Triplets.picking(loss.position.ravel(), count, off_diagonal.ravel()),
+    }
+    if K.dim not in readings:
+        raise ValueError(f"{K!r} has dimension {K.dim}, but {p} variables need one of {list(readings)}")
+    if not (K.normal_form.holds_origin or K.contains(np.zeros(K.dim))):
+        raise ValueError(f"K must contain 0, but {K!r} does not")
+    return K.compose(readings[K.dim].tocsr())
+
+
+def _refuse_unbounded(loss: LogDeterminant, program: Program, lam: float, every_pair_penalized: bool) -> None:
+    """A minimizer exists exactly when the objective grows along every positive semidefinite direction."""
+    growth = np.linalg.eigvalsh(loss.correlation)[0]
+    if growth > 1e-12 or (every_pair_penalized and lam > 0 and growth > -1e-12):
+        return
+    if lam > 0 or not every_pair_penalized:
+        with cvxpy_lock:
+            x = cp.Variable(len(program.units))
+            change = loss.standardized(cp.multiply(program.units[: program.lead], x[: program.lead]))
+            penalty, domain = program.C.epigraph(program.M @ x)
+            slope = cp.sum(cp.multiply(loss.correlation, change)) + penalty
+            search = cp.Problem(cp.Minimize(slope), [change >> 0, cp.trace(change) == 1, *domain])
+        if run(search) not in ("optimal", "optimal_inaccurate") or search.value > 1e-9:
+            return
+    raise NoMinimizerError(
+        "a minimizer does not exist: S is singular or not positive definite, and the penalty does not make up "
+        "for it, so the objective is unbounded below; use a larger lam, with every pair penalized"
+    )
+
+
+def graphical_lasso(
+    S: Any, lam: float, weights: Any = None, K: ConvexSet | None = None, from_data: bool = False
+) -> GraphicalFit:
+    """minimize trace(S T) - log det T + lam * sum over i != j of weights_ij |T_ij|.
+
+    Both triangles count, and the diagonal is never penalized.
+
+    Args:
+        S: a covariance matrix or, with `from_data`, observations in rows, whose covariance divides by n.
+        weights: a matrix of weights. 0 leaves an edge free and inf forbids it.
+        K: any set, in place of the l1 penalty. With dimension p^2 it sees T with a zero diagonal, with
+            p (p - 1) the off-diagonal entries by rows, and with half of that the upper triangle, counted twice.
+
+    >>> graphical_lasso([[1, 0.5], [0.5, 1]], 0.5).precision
+    array([[1., 0.],
+           [0., 1.]])
+    """
+    labels, lam = column_labels(S), as_scale(lam, "lam")
+    loss = LogDeterminant(_read_covariance(S, from_data, labels))
+    weights = in_order(in_order(weights, labels, "weights", axis=0), labels, "weights", axis=1)
+    form = _penalty(loss, weights, K).normal_form
+    program = Program(loss, form.M, form.C).at(lam)
+    _refuse_unbounded(
+        loss, program, lam, K is None and (weights is None or bool(np.all(np.asarray(weights) + np.eye(loss.side) > 0)))
+    )
+    witness = solve_certified(program, "the graphical lasso", solvable=True)
+    precision = loss.precision(witness.natural.x)
+    covariance = np.linalg.inv(precision * loss.scales) * loss.scales
+    certificate = witness.certificate
+    matrices = (labelled(matrix, labels, labels) for matrix in (precision, (covariance + covariance.T) / 2))
+    return GraphicalFit(next(matrices), next(matrices), lam, certificate.objective, certificate)
