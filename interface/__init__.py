@@ -1,7 +1,10 @@
 """polarfit: exact, certified penalized regression from one convex set."""
 
+from polarfit.inference.checks.exchange import grade_battery, write_battery
+from polarfit.inference.checks.grading import SolverReport
 from polarfit.inference.checks.kkt import KKTReport, check_kkt
-from polarfit.inference.checks.sets import PropertyReport, check_set
+from polarfit.inference.checks.sets import PropertyReport, check_prox, check_set
+from polarfit.inference.checks.solvers import validate_solver
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.risk.degrees import (
     degrees_of_freedom,
@@ -74,11 +77,13 @@ __all__ = [
     "Problem",
     "PropertyReport",
     "SecondOrderCone",
+    "SolverReport",
     "SpectralBall",
     "Subspace",
     "adaptive_lasso",
     "basis_pursuit",
     "check_kkt",
+    "check_prox",
     "check_set",
     "complete_matrix",
     "covariance_test",
@@ -89,6 +94,7 @@ __all__ = [
     "from_support",
     "fused_lasso",
     "generalized_lasso",
+    "grade_battery",
     "graph_fused_lasso",
     "graphical_lasso",
     "group_lasso",
@@ -116,4 +122,6 @@ __all__ = [
     "total_variation",
     "tree_lasso",
     "trend_filter",
+    "validate_solver",
+    "write_battery",
 ]

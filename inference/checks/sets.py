@@ -1,4 +1,4 @@
-"""The conformance properties of a set, for the author of a new one."""
+"""Conformance properties of a set, and of a proximal operator."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,36 +8,26 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
+from polarfit.inference.checks.verdict import Verdict
 from polarfit.inference.risk.degrees import degrees_of_freedom
-from polarfit.penalties.arrays import Array, as_count, largest
+from polarfit.penalties.arrays import Array, as_count, as_scale, largest
 from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.custom import Atom
 from polarfit.penalties.solver.conic import run
 from polarfit.problems.problem import Problem
-from polarfit.problems.results import Result
 
 _TOLERANCE = 1e-5
 Property = Callable[[Array], tuple[Any, Any]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PropertyReport(Result):
+class PropertyReport(Verdict):
     """A row for each property: whether it held, and if not, a witness and the two sides that differ."""
 
     subject: str
     table: pd.DataFrame
-
-    @property
-    def ok(self) -> bool:
-        return bool(self.table["ok"].all())
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def to_frame(self) -> pd.DataFrame:
-        return self.table.copy()
 
     def __repr__(self) -> str:
         lines = [f"{self.subject}: {'passed' if self.ok else 'FAILED'}"]
@@ -130,3 +120,37 @@ def check_set(K: ConvexSet, trials: int = 4, rng: Any = 0) -> PropertyReport:
     if all(row["ok"] for row in rows):
         rows += [try_property(*item, points, _TOLERANCE) for item in _properties(K)]
     return PropertyReport(f"check_set({K!r})", pd.DataFrame(rows).set_index("property"))
+
+
+def check_prox(
+    prox: Callable[[Array, float], Any], K: ConvexSet, tolerance: float = 1e-7, rng: Any = 0
+) -> PropertyReport:
+    """Compare `prox(v, t)` with the exact minimizer of 0.5 ||x - v||^2 + t h_K(x), on several kinds of input.
+
+    A failure's witness is the pair (v, t). The tolerance is relative to the size of v.
+
+    >>> import polarfit as pf
+    >>> check_prox(lambda v, t: np.sign(v) * np.maximum(np.abs(v) - t, 0), pf.lasso(4)).ok
+    True
+    """
+    if not (callable(prox) and isinstance(K, ConvexSet)):
+        raise TypeError("check_prox takes a function of (v, t), and then a convex set")
+    rng, tolerance = np.random.default_rng(rng), as_scale(tolerance, "tolerance", positive=True)
+    draws = rng.normal(size=(6, K.dim)) * np.geomspace(0.3, 10, 6)[:, None]
+    inputs = {
+        "t = 1": [(v, 1.0) for v in draws],
+        "other steps": [(v, t) for v in draws for t in (0.3, 4.0)],
+        "t = 0": [(v, 0.0) for v in draws[-2:]],
+        "zeros in v": [(v * (rng.random(K.dim) < share), 0.5) for v in draws for share in (0.5, 0)],
+        "ties in v": [(np.round(v) + 0.0, 1.0) for v in draws]
+        + [(np.full(K.dim, level), 0.5) for level in (-3.0, 3.0)],
+        "v on the boundary of t K": [(K.project(3 * v), 1.0) for v in draws[-3:]],
+        "tiny and huge scales": [(scale * v, scale) for v in draws[-3:] for scale in (1e-9, 1e9)],
+    }
+
+    def sides(point: Any) -> tuple[Array, Array]:
+        v, t = point
+        return np.asarray(prox(v.copy(), t), dtype=float) / (largest(v) or 1), K.prox(v, t) / (largest(v) or 1)
+
+    rows = [try_property(name, sides, points, tolerance) for name, points in inputs.items()]
+    return PropertyReport(f"check_prox for {K!r}", pd.DataFrame(rows).set_index("property"))

@@ -1,0 +1,71 @@
+"""Grade a solver's answers to the battery."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polarfit.inference.checks.conditions import solver_variables
+from polarfit.inference.checks.kkt import read_coefficients, report
+from polarfit.inference.checks.verdict import Verdict
+from polarfit.penalties.arrays import Array, largest
+from polarfit.problems.fit import Fit
+
+
+def _support_agreement(coef: Array, exact: Fit, tolerance: float) -> float:
+    """The share of coefficients that are 0 in both or in neither. Values within the tolerance count as either."""
+    given, best = solver_variables(exact.problem, coef, None)[: coef.size], exact.x[: coef.size]
+    faint = np.abs(given - best) <= tolerance * exact.problem.program.units[: coef.size]
+    return float(np.mean(((given == 0) == (best == 0)) | faint))
+
+
+def grade(exact: Fit, answer: Any, tolerance: float, explain: bool = True) -> dict[str, Any]:
+    """A row of the report. The answer is coefficients, a pair with the intercept, or an exception."""
+    problem = exact.problem
+    row = {"n": problem.n, "p": problem.p, "lam": exact.lam, "ok": False}
+    row |= dict.fromkeys(("gap", "error", "support_agreement"), np.nan)
+    if isinstance(answer, Exception):
+        return row | {"note": f"raised {type(answer).__name__}: {answer}"}
+    paired = isinstance(answer, tuple) and len(answer) == 2 and np.ndim(answer[0]) > 0
+    try:
+        coef, intercept = read_coefficients(problem, *(answer if paired else (answer, None)))
+    except (TypeError, ValueError) as error:
+        return row | {"note": f"bad output: {error}"}
+    found = report(exact, coef, intercept, tolerance, explain)
+    with np.errstate(all="ignore"):
+        objective = problem.objective
+        change = objective.loss.residual(objective.predictor(solver_variables(problem, coef, intercept)))
+        size = largest(objective.loss.residual(np.zeros(change.shape))) or 1.0
+        misfit = largest(change - exact.residual.reshape(change.shape)) / size
+    return row | {
+        "ok": found.ok,
+        "gap": found.violations["relative_gap"],
+        "error": misfit,
+        "support_agreement": _support_agreement(coef, exact, tolerance) if exact.unique else np.nan,
+        "note": "" if found.ok else found.diagnosis or "not optimal",
+    }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SolverReport(Verdict):
+    """A row for each case of the battery.
+
+    `gap` is relative to the optimal objective. `error` is that of the fitted values, relative to the size of
+    y, so it has a meaning where coefficients are not unique; `support_agreement` is NaN there.
+    `reproduction` is Python code for a shrunken version of the first failure, and `shrunken` is its exact fit.
+    """
+
+    table: pd.DataFrame
+    shrunken: Fit | None = None
+    reproduction: str | None = None
+
+    def __repr__(self) -> str:
+        failed = self.table[~self.table["ok"]]
+        lines = [f"{'passed' if self.ok else 'FAILED'}: {len(self.table) - len(failed)} of {len(self.table)} cases"]
+        if self.ok:
+            worst = self.table[["gap", "error"]].max()
+            return f"{lines[0]}, with gaps up to {worst['gap']:.1e} and errors up to {worst['error']:.1e}"
+        lines += [f"  {name} (gap {row.gap:.1e}): {row.note}" for name, row in failed.head(6).iterrows()]
+        lines += [f"  and {len(failed) - 6} more; see to_frame()"] * (len(failed) > 6)
+        return "\n".join(lines + (["A small case that fails:", self.reproduction] if self.reproduction else []))
