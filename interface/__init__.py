@@ -40,6 +40,7 @@ from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.custom import Atom, from_constraints, from_support
 from polarfit.penalties.sets.shapes import Ellipsoid, Polyhedron, Polytope, Subspace
 from polarfit.penalties.solver.certificate import Certificate
+from polarfit.problems.engines.history import History
 from polarfit.problems.exact.path import ExactPath
 from polarfit.problems.fit import Fit
 from polarfit.problems.named.completion import CompletedMatrix, complete_matrix
@@ -66,6 +67,7 @@ __all__ = [
     "Fit",
     "GraphicalFit",
     "HierarchicalFit",
+    "History",
     "KKTReport",
     "NoMinimizerError",
     "Orthant",

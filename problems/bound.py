@@ -13,7 +13,7 @@ from polarfit.penalties.conic_data import lower_level_cone
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.solver.queries import fixed_last
 from polarfit.penalties.solver.solve import solve_certified
-from polarfit.problems.engines.dispatch import finish
+from polarfit.problems.engines.finishing import finish
 from polarfit.problems.fit import Fit
 
 if TYPE_CHECKING:

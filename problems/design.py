@@ -1,7 +1,5 @@
 """The design matrix, as the solver sees it: centred and standardized on the fly, from one stored copy."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy import sparse
 
@@ -67,22 +65,19 @@ class Design:
             return self.stored + sparse.csc_array(np.ones((self.rows, 1))) @ sparse.csc_array(self.shift[None])
         return frozen(self.stored + self.shift)
 
-    @cached_property
-    def absolute_sums(self) -> Array:
-        """The weighted l1 norms of sparse working columns, which bound X'r more tightly than l2 norms do."""
-        return self.weights @ abs(self.stored) / self.scale
-
     def apply(self, coef: Matrix) -> Matrix:
         """The working columns times a matrix, which may be sparse, with a row for each column."""
         if sparse.issparse(coef):
             coef = scale_rows(1 / self.scale, coef)
             if self.is_sparse:
                 return self.stored @ coef
+            if 4 * coef.nnz > self.width and coef.shape[1] < 200:
+                return self.stored @ coef.toarray() - self.centre @ coef
             used = np.flatnonzero(np.diff(coef.indptr))
             return (self.stored[:, used] - self.centre[used]) @ coef[used]
         coef = coef / self.scale[:, None]
         used = np.flatnonzero(coef.any(axis=1))
-        if 8 * len(used) < self.width:
+        if (8 if self.is_sparse or self.stored.flags.f_contiguous else 30) * len(used) < self.width:
             return self.stored[:, used] @ coef[used] - self.centre[used] @ coef[used]
         return self.stored @ coef - self.centre @ coef
 
@@ -97,4 +92,6 @@ class Design:
     def columns(self, which: Array | slice = slice(None)) -> Array:
         """Dense working columns, fully centred even when X is sparse."""
         chosen = self.stored[:, which]
-        return ((chosen.toarray() if self.is_sparse else chosen) - self.means[which]) / self.scale[which]
+        chosen = (chosen.toarray() if self.is_sparse else chosen) - self.means[which]
+        chosen /= self.scale[which]
+        return chosen

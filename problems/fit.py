@@ -14,6 +14,7 @@ from polarfit.penalties.solver.certificate import Certificate, Witness
 from polarfit.penalties.solver.program import Point
 from polarfit.problems import uniqueness
 from polarfit.problems.data import new_rows, read_numbers
+from polarfit.problems.engines.history import History
 from polarfit.problems.results import Result
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class Fit(Result):
     v: Array | None = None  # the multiplier; for a product set it follows from x
     lag: Array | None = None
     witness_lam: float | None = None  # a smaller lam with the same solution, at which v was found
-    history: pd.DataFrame | None = None
+    history: History | None = None
     tuned: bool = False  # whether lam was chosen from this y, which voids inference at a fixed lam
 
     @classmethod
@@ -98,7 +99,7 @@ class Fit(Result):
     def penalty(self) -> float:
         """h_K at the coefficients."""
         if not self.lam:
-            return float(self.problem.penalty_set.support(self.x[: self.problem.form.dim]))
+            return float(self.problem.penalty_set.support(self.x[: self.problem.coef_count]))
         return self.problem.form.C.support(self.witness().natural_t)
 
     @cached_property
@@ -110,7 +111,7 @@ class Fit(Result):
     def parts(self) -> list[Any]:
         """The pieces into which an intersection or latent groups split the coefficients. They add up to `coef`."""
         problem = self.problem
-        parts = problem.penalty_set._parts(self.x[: problem.form.dim], self.x[problem.objective.size :])
+        parts = problem.penalty_set._parts(self.x[: problem.coef_count], self.x[problem.objective.size :])
         if parts is None:
             raise ValueError(f"{problem.K!r} does not split b into parts; one intersection or latent_group_lasso does")
         return [problem.label(problem.coefficients(part), "part") for part in parts]
@@ -146,7 +147,7 @@ class Fit(Result):
         )
 
     def _facts(self) -> dict[str, Any]:
-        coef = self.x[: self.problem.form.dim]
+        coef = self.x[: self.problem.coef_count]
         return {
             "lam": self.lam,
             "nonzero": f"{np.count_nonzero(coef)} of {coef.size}",

@@ -9,17 +9,17 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from polarfit.penalties.arrays import largest
+from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.conic_data import cvxpy_lock, lower_level_cone
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.product import Factors, generated_cone
 from polarfit.penalties.normal_form import NormalForm
 from polarfit.penalties.solver import queries
-from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.conic import run, solve_primal
 from polarfit.penalties.solver.restriction import independent_rows
 from polarfit.penalties.solver.solve import failure, polish
+from polarfit.problems.engines.blocks import Blocks
 
 if TYPE_CHECKING:
     from polarfit.problems.problem import Problem
@@ -50,14 +50,22 @@ def refuse_divergence(problem: Problem, penalized: bool) -> None:
         raise NoMinimizerError(f"a minimizer does not exist: {objective.loss.divergence}; {remedy}")
 
 
-def check_existence(problem: Problem, witness: Witness, penalized: bool) -> None:
-    """A certified fit away from the edge of the loss's domain proves that a minimizer exists."""
-    objective = problem.objective
-    if objective.loss.divergence is not None:
+def check_existence(problem: Problem, x: Array | None, penalized: bool) -> None:
+    """A certified x away from the edge of the loss's domain proves that a minimizer exists."""
+    if problem.loss.divergence is not None:
         with np.errstate(all="ignore"):
-            suspect = objective.loss.near_edge(objective.predictor(witness.natural.x))
-        if suspect or not witness.certificate.ok:
+            suspect = x is None or problem.objective.loss.near_edge(problem.objective.predictor(x))
+        if suspect:
             refuse_divergence(problem, penalized)
+
+
+def _for_product(problem: Problem, blocks: Blocks) -> float:
+    """A norm's null model is the intercept alone, which is the baseline unless there is an offset."""
+    objective, layout = problem.objective, blocks.layout()
+    forces = objective.forces(objective.loss.residual(np.zeros(problem.loss.offset.shape))).ravel()
+    forces[problem.coef_count :] = 0
+    with np.errstate(invalid="ignore"):
+        return float(np.fmax.reduce(layout.critical_lams(forces[layout.variables]), initial=0.0))
 
 
 def _by_search(problem: Problem) -> float:
@@ -81,10 +89,13 @@ def lambda_max(problem: Problem) -> float:
     form = problem.form
     if form.C.conic:
         return 0.0
+    plain_intercept = not problem.intercept or problem.loss.name == "squared" or not problem.loss.offset.any()
+    if problem.blocks is not None and problem.blocks.is_norm and plain_intercept:
+        return _for_product(problem, problem.blocks)
     program = problem.program_for(_generated_form(form))
     linear = all(isinstance(f, Intervals) and (f.lower == -f.upper).all() for f in program.C.factors)
     witness = polish(program, None if linear else solve_primal(program)[0])
-    check_existence(problem, witness, penalized=True)
+    check_existence(problem, witness.natural.x if witness.certificate.ok else None, penalized=True)
     if not witness.certificate.ok:
         # The null fit's multiplier is lambda_max itself, so it has none when lambda_max is infinite.
         if not form.C.polyhedral:

@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, Matrix, dense
+from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
 from polarfit.penalties.solver.smooth import Conjugate, Smooth
 from polarfit.problems.design import Design
 from polarfit.problems.losses.base import Loss
@@ -35,6 +35,10 @@ class Objective(Smooth):
     def units(self) -> Array:  # type: ignore[override]
         return self._scales[0]
 
+    @cached_property
+    def finite_units(self) -> Array:
+        return np.nan_to_num(self.units)
+
     @property
     def value_unit(self) -> float:  # type: ignore[override]
         return self._scales[1]
@@ -47,17 +51,50 @@ class Objective(Smooth):
     def residual(self, x: Array, lag: Array | None = None) -> Array:
         eta = self.predictor(x)
         residual = self.loss.residual(eta)
-        return residual if lag is None else residual - self.loss.curvature(eta, self.predictor(lag))
+        return residual if lag is None else residual - self.loss.hessian(eta)(self.predictor(lag))
 
-    def force_sizes(self, residuals: Array) -> Array:
-        """A bound on |X|'|r|, with a row for each variable and a column for each of `residuals`."""
-        weights = self.loss.weights[:, None]
-        ratios = np.divide(residuals, weights, out=np.zeros(residuals.shape), where=weights > 0)
-        sizes = self.norms[:, None] * np.sqrt(np.einsum("ij,ij->j", ratios, residuals))
+    def force_sizes(self, residuals: Array, features: Array | slice = slice(None)) -> Array:
+        """A bound on |X|'|r|, with a row for each feature and a column for each of `residuals`."""
+        ratios = residuals * self.loss.inverse_weights
+        sizes = self.norms[features, None] * np.sqrt(np.einsum("ij,ij->j", ratios, residuals))
         if self.design.is_sparse:
-            by_entry = self.design.absolute_sums[:, None] * np.abs(ratios).max(axis=0)
-            sizes[: len(by_entry)] = np.minimum(sizes[: len(by_entry)], by_entry)
+            np.minimum(sizes, self._absolute_sums[features, None] * np.abs(ratios).max(axis=0), out=sizes)
         return sizes
+
+    @cached_property
+    def _absolute_sums(self) -> Array:
+        """The weighted l1 norms of the features, which for sparse ones bound X'r more tightly than l2 norms do."""
+        sums = self.loss.weights @ abs(self.design.stored) / self.design.scale
+        return np.append(sums, self.loss.weights.sum()) if self.intercept else sums
+
+    def feature_columns(self, features: Array) -> Matrix:
+        """The working columns at increasing positions, where position p is the intercept's column of ones."""
+        design, ones = self.design, np.ones((self.design.rows, np.count_nonzero(features == self.design.width)))
+        features = features[: len(features) - ones.shape[1]]
+        if not design.is_sparse:
+            return np.hstack([design.columns(features), ones]) if ones.size else design.columns(features)
+        columns = design.stored[:, features]
+        columns.data /= np.repeat(design.scale[features], np.diff(columns.indptr))
+        return sparse.hstack([columns, sparse.csc_array(ones)], format="csc") if ones.size else columns
+
+    def normal_equations(self) -> tuple[Array, Array, float]:
+        """X'WX, X'Wy and y'Wy for the squared loss, with any intercept projected out."""
+        design, weights, y = self.design, self.loss.weights, self.loss.target[:, 0]
+        y = y - weights @ y / weights.sum() if self.intercept else y
+        X = design.stored if (weights == 1).all() else scale_rows(np.sqrt(weights), design.stored)
+        H = dense(X.T @ X)
+        if self.intercept:
+            H -= weights.sum() * np.outer(design.means, design.means)
+        if (design.scale != 1).any():
+            H /= np.outer(design.scale, design.scale)
+        return H, (weights * y) @ design.stored / design.scale, float(weights @ y**2)
+
+    def with_intercept(self, coefs: Array) -> Array:
+        """Append to each row the intercept that makes the squared loss's weighted residuals sum to 0."""
+        if not self.intercept:
+            return coefs
+        shift = (self.design.means - self.design.centre) / self.design.scale
+        return np.column_stack([coefs, self.loss.baseline()[0] - coefs @ shift])
 
     def forces(self, residuals: Array) -> Array:
         """X'r, with a last row for the intercept if there is one."""
@@ -107,15 +144,8 @@ class Objective(Smooth):
             else np.vstack([root, dense(shrinkage)])
         )
 
-    def _working_matrix(self) -> Matrix:
-        design = self.design
-        return design.stored @ sparse.diags_array(1 / design.scale) if design.is_sparse else design.columns()
-
     def epigraph(self, x: cp.Expression, unit: float) -> tuple[cp.Expression, list[cp.Constraint]]:
-        X = self._working_matrix()
-        if self.intercept:
-            ones = np.ones((X.shape[0], 1))
-            X = sparse.hstack([X, ones], format="csc") if self.design.is_sparse else np.hstack([X, ones])
+        X = self.feature_columns(np.arange(len(self.norms)))
         value, needs = self.loss.regression_epigraph(X, cp.reshape(x, (-1, self.outputs), order="C"), unit)
         if self.ridge:
             value = value + 0.5 * cp.sum_squares(np.sqrt(self.ridge / unit) * x[: self.coef_count])
@@ -125,7 +155,7 @@ class Objective(Smooth):
         size = np.sqrt(unit * self.loss.typical_curvature * self.loss.weights.mean())
         residual = size * cp.Variable((self.design.rows, self.outputs))
         value, needs = self.loss.conjugate(residual, unit)
-        pull = cp.vec(self._working_matrix().T @ residual, order="C")
+        pull = cp.vec(self.feature_columns(np.arange(self.design.width)).T @ residual, order="C")
         if self.ridge:
             coef = cp.Variable(self.coef_count)
             value, pull = value - 0.5 * cp.sum_squares(coef), pull - np.sqrt(self.ridge * unit) * coef

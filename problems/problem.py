@@ -17,6 +17,7 @@ from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.normal_form import NormalForm
 from polarfit.penalties.sets.algebra import product
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.structure import Structure
 from polarfit.penalties.solver.program import Point, Program
 from polarfit.problems import formulations, null_model
 from polarfit.problems.bound import solve_bound
@@ -24,6 +25,7 @@ from polarfit.problems.data import check_rows, column_labels, labelled, read_mat
 from polarfit.problems.design import Design
 from polarfit.problems.engines import dispatch
 from polarfit.problems.engines.blocks import Blocks
+from polarfit.problems.engines.prox_plan import Plan, plan
 from polarfit.problems.exact.path import ExactPath, exact_path
 from polarfit.problems.fit import Fit
 from polarfit.problems.losses import LOSSES
@@ -86,8 +88,9 @@ class Problem:
             raise ValueError("y must be an array with a row for each observation, and at least one")
         self.intercept, self.standardize = _flag(intercept, "intercept"), _flag(standardize, "standardize")
         self.ridge, self.is_identity, self.labels = as_scale(ridge, "ridge"), X is None, column_labels(X)
-        matrix = sparse.eye_array(len(y), format="csc") if X is None else read_matrix(X, "X")
-        self.n, self.p = matrix.shape
+        matrix = None if X is None else read_matrix(X, "X")
+        shape: tuple[int, ...] = (len(y), len(y)) if matrix is None else matrix.shape
+        self.n, self.p = shape
         check_rows(self.n, X=X, y=y, sample_weight=sample_weight, offset=offset)
         weights = np.ones(self.n)
         if sample_weight is not None:
@@ -102,14 +105,31 @@ class Problem:
         self.output_labels = pd.Index(tasks if self.loss.classes is None else self.loss.classes)
         self.K = K
         self.penalty_set = self._for_all_outputs(K)
-        self.form = self.penalty_set.normal_form
-        if not (self.form.holds_origin or K.contains(np.zeros(K.dim))):
+        self.coef_count = self.penalty_set.dim
+        if not (isinstance(K.structure, Structure) or self.form.holds_origin or K.contains(np.zeros(K.dim))):
             raise ValueError(f"K must contain 0 (the origin) so that the penalty is never negative, but {K!r} does not")
-        centred = self.intercept or not self.loss.allows_intercept
-        self.design = Design(matrix, weights, centred, self.standardize)
         # The solver's intercept starts from the null model's, so that a large mean of y costs no digits.
         self.baseline = self.loss.baseline() if self.intercept else np.zeros(self.loss.outputs)
-        self.objective = Objective(self.design, self.loss.shifted(self.baseline), self.intercept, self.ridge)
+        if X is not None:
+            self.design = self._design_for(matrix)
+
+    def _design_for(self, matrix: Matrix) -> Design:
+        centred = self.intercept or not self.loss.allows_intercept
+        return Design(matrix, self.loss.weights, centred, self.standardize)
+
+    # Denoising a long signal needs none of the next three, so they are built on demand.
+    @cached_property
+    def design(self) -> Design:
+        return self._design_for(sparse.eye_array(self.n, format="csc"))
+
+    @cached_property
+    def form(self) -> NormalForm:
+        return self.penalty_set.normal_form
+
+    @cached_property
+    def objective(self) -> Objective:
+        loss = self.loss.shifted(self.baseline) if self.intercept else self.loss
+        return Objective(self.design, loss, self.intercept, self.ridge)
 
     def _for_all_outputs(self, K: ConvexSet) -> ConvexSet:
         outputs, count = self.loss.outputs, self.p * self.loss.outputs
@@ -140,6 +160,12 @@ class Problem:
         """Whether it is evident that the loss alone determines b."""
         pointwise = self.loss.name not in ("multinomial", "cox")
         return self.is_identity and pointwise and not self.intercept and bool(self.loss.weights.all())
+
+    @property
+    def is_denoising(self) -> bool:
+        """Whether the solution is the proximal operator of the penalty at y."""
+        plain = self.loss.name == "squared" and self.loss.is_vector and not (self.intercept or self.ridge)
+        return self.is_identity and plain and bool((self.loss.weights == 1).all())
 
     def replace(self, rows: Any = None, **changes: Any) -> Problem:
         """A new problem with some arguments changed, on all the observations or on the given rows."""
@@ -186,6 +212,11 @@ class Problem:
         """K by variable, if it is a product of intervals and Euclidean balls."""
         return Blocks.of(self.form, self.objective.size)
 
+    @property
+    def prox_plan(self) -> Plan | None:
+        """K's proximal operator, if it has a direct one."""
+        return plan(self.form)
+
     def point_at(self, x: Array) -> Point:
         """x with the multiplier that it implies for a product set, and otherwise with none."""
         x = np.concatenate([x, np.zeros(self.objective.size + self.form.hidden - len(x))])
@@ -195,7 +226,8 @@ class Problem:
 
     def coefficients(self, x: Array) -> Array:
         """The coefficients in the units of X, from the solver's variables."""
-        return (x[: self.form.dim].reshape(self.p, -1) / self.design.scale[:, None]).reshape(self.coef_shape)
+        working = x[: self.coef_count].reshape(self.p, -1)
+        return (working / self.design.scale[:, None] if self.standardize else working).reshape(self.coef_shape)
 
     def intercepts(self, x: Array) -> Any:
         level = np.zeros(self.loss.outputs)
@@ -218,7 +250,7 @@ class Problem:
         ):
             raise ValueError(f"{purpose} needs X as a dense matrix of at most {DENSE_ENTRIES:,} entries; use path")
         root, loss = np.sqrt(self.loss.weights), self.objective.loss
-        X, y = self.design.columns(), root * loss.target[:, 0]  # type: ignore[attr-defined]
+        X, y = self.design.columns(), root * loss.target[:, 0]
         X *= root[:, None]
         if self.intercept:
             y -= root * (root @ y) / (root @ root)
@@ -248,7 +280,11 @@ class Problem:
 
         Args:
             method: "auto" picks the fastest that applies. "cvxpy" solves the primal with a conic solver,
-                and "dual" the dual alone; both take `solver`, which is Clarabel by default.
+                and "dual" the dual alone; both take `solver`, which is Clarabel by default. "proximal" is
+                generalized gradient descent, for a K with a direct proximal operator; it is `accelerated`
+                unless told otherwise. "coordinate" is block coordinate descent, for products. These two take
+                `record`, which keeps their iterates in `fit.history`, and `iterations`, the most that they
+                take before Newton's method finishes.
         """
         return dispatch.solve_all(self, np.array([as_scale(lam, "lam")]), method, **options)[0]
 

@@ -11,7 +11,7 @@ from polarfit.inference.checks.conditions import solver_variables
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.errors import NoMinimizerError
 from polarfit.penalties.sets.base import ConvexSet
-from polarfit.problems.engines.dispatch import finish
+from polarfit.problems.engines.finishing import finish
 from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem
 
@@ -45,7 +45,9 @@ def _response(signal: Array, loss: str, rng: np.random.Generator) -> Array:
     return signal + 0.3 * signal.std() * rng.normal(size=n)
 
 
-def _designs(narrow: int, wide: int, large: float, rng: np.random.Generator) -> Iterator[tuple[str, Array, Array, list[float]]]:
+def _designs(
+    narrow: int, wide: int, large: float, rng: np.random.Generator
+) -> Iterator[tuple[str, Array, Array, list[float]]]:
     """A name, X, the true coefficients, and the values of lam to try, as fractions of lambda_max."""
     n = 8 * narrow
 

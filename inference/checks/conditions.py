@@ -16,7 +16,7 @@ def _best_intercept(problem: Problem, eta: Array) -> Array:
     level = loss.shifted(eta).baseline()
     for _ in range(100):
         at = eta + level
-        hessian = np.array([loss.curvature(at, np.broadcast_to(unit, at.shape)).sum(axis=0) for unit in np.eye(k)])
+        hessian = np.array([loss.hessian(at)(np.broadcast_to(unit, at.shape)).sum(axis=0) for unit in np.eye(k)])
         step = np.linalg.lstsq(hessian, loss.residual(at).sum(axis=0), rcond=1e-12)[0]
         # A Newton step longer than 1 overshoots on the log scale. The squared loss starts at its answer.
         level = level + step / max(1.0, largest(step))
@@ -45,7 +45,7 @@ class Candidate:
     def __init__(self, problem: Problem, lam: float, x: Array) -> None:
         self.problem, self.lam, self.x = problem, lam, x
         self.program, self.count = problem.program.at(lam), problem.form.dim
-        self.units = self.program.units[: len(x)]
+        self.units = problem.program.units[: len(x)]
         with np.errstate(all="ignore"):
             self.force = -problem.objective.gradient(x)[0]
         # The gradient step of length 1 in these units.

@@ -10,7 +10,7 @@ from polarfit.inference.estimate import Estimate
 from polarfit.inference.parallel import run_random_jobs
 from polarfit.inference.risk.jacobian import divergence
 from polarfit.penalties.arrays import Array, as_array, as_count, as_scale
-from polarfit.problems.engines.dispatch import finish
+from polarfit.problems.engines.finishing import finish
 from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem
 

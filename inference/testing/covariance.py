@@ -27,10 +27,6 @@ def lasso_data(problem: Problem, test: str) -> tuple[Array, Array, Array]:
     return *problem.least_squares_data(test), bounds[1]
 
 
-def _along(piece: Piece, lam: float) -> Array:
-    return piece.coef_at_zero + lam / piece.lam * (piece.coef - piece.coef_at_zero)
-
-
 def _refit(X: Array, y: Array, weights: Array, allowed: Array, lam: float) -> Array:
     """The lasso at lam on the allowed columns alone."""
     coef = np.zeros(len(allowed))
@@ -38,7 +34,7 @@ def _refit(X: Array, y: Array, weights: Array, allowed: Array, lam: float) -> Ar
         for piece in lasso_pieces(X[:, allowed], y, -weights[allowed], weights[allowed]):
             if piece.lam <= lam:
                 break
-            coef[allowed] = _along(piece, lam)
+            coef[allowed] = piece.at(lam)
     return coef
 
 
@@ -59,12 +55,12 @@ def _entries(X: Array, y: Array, weights: Array) -> Iterator[tuple[int, float, f
             continue
         # When variables enter together, the next knot of all but the last is the same one.
         yield from ((variable, after.lam, 0.0) for variable, sign in actions[:-1] if sign > 0)
-        variable, reduced = actions[-1][0], _along(before, next_lam)
+        variable, reduced = actions[-1][0], before.at(next_lam)
         if len(actions) > 1 or (reduced * after.coef < 0)[before.support].any():
             allowed = after.support | (weights == 0)
             allowed[variable] = False
             reduced = _refit(X, y, weights, allowed, next_lam)
-        yield variable, after.lam, float(correlations @ (_along(after, next_lam) - reduced))
+        yield variable, after.lam, float(correlations @ (after.at(next_lam) - reduced))
 
 
 def _ridge_factor(problem: Problem, X: Array, weights: Array) -> float:

@@ -68,6 +68,7 @@ class Factor(ABC):
     conic = False
     bounded = True
     holds_origin = True
+    has_small_faces = True  # whether Newton's method can afford to work with them
 
     @cached_property
     def dim(self) -> int:

@@ -41,6 +41,7 @@ class Factors(Factor):
         self.conic = all(factor.conic for factor in factors)
         self.bounded = all(factor.bounded for factor in factors)
         self.has_curved_cones = not all(factor.polyhedral or factor.bounded for factor in factors)
+        self.has_small_faces = all(factor.has_small_faces for factor in factors)
         self.holds_origin = all(factor.holds_origin for factor in factors)
 
     def pair(self, vector: Any) -> Iterator[tuple[Factor, Any]]:

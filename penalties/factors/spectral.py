@@ -10,9 +10,17 @@ from polarfit.penalties.factors.base import SOFTEST, Face, Factor
 from polarfit.penalties.factors.cones import Cone
 from polarfit.penalties.triplets import Triplets
 
+# A face is a dense square matrix with this many rows.
+LARGEST_FACE = 3600
+
 
 def _outer(left: Array, right: Array, i: Array, j: Array) -> Array:
     """A row for each pair: the outer product of the columns left[:, i] and right[:, j]."""
+    if (dim := len(left) * len(right)) > LARGEST_FACE:
+        raise ValueError(
+            f"Newton's method and exact degrees of freedom are limited to matrices of {LARGEST_FACE:,} entries, and "
+            f"this one has {dim:,}; randomized_divergence estimates the degrees of freedom at any size"
+        )
     return np.einsum("ak,bk->kab", left[:, i], right[:, j]).reshape(len(i), len(left) * len(right))
 
 
@@ -26,6 +34,7 @@ def _dense_face(rows: Array, remainder: Array, projected: Array) -> Face:
 class SingularValueBall(Factor):
     def __init__(self, shape: tuple[int, ...], radius: float) -> None:
         self.sizes, self.shape, self.radius = np.array([shape[0] * shape[1]]), shape, radius
+        self.has_small_faces = self.dim <= 400
 
     @property
     def extents(self) -> Array:
@@ -75,6 +84,7 @@ class SemidefiniteCone(Cone):
 
     def __init__(self, side: int) -> None:
         self.sizes, self.side = np.array([side * side]), side
+        self.has_small_faces = self.dim <= 400
 
     def _symmetric(self, w: Array) -> Array:
         matrix = w.reshape(w.shape[:-1] + (self.side, self.side))

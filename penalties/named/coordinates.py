@@ -1,5 +1,7 @@
 """Penalties and constraints on the coefficients themselves."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -10,6 +12,12 @@ from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.display import brief
 
 
+# Simulations build the same small set thousands of times, and sets are immutable.
+@lru_cache(maxsize=4)
+def _plain_lasso(p: int) -> ConvexSet:
+    return Named(Box(-np.ones(p), np.ones(p)), "lasso", [str(p)], r"\|#\|_1")
+
+
 def lasso(p: int, weights: ArrayLike | None = None) -> ConvexSet:
     """h(b) = sum_j weights_j |b_j|. A weight of 0 leaves a variable unpenalized, and inf excludes it.
 
@@ -18,7 +26,7 @@ def lasso(p: int, weights: ArrayLike | None = None) -> ConvexSet:
     """
     p = as_count(p, "p")
     if weights is None:
-        return Named(Box(-np.ones(p), np.ones(p)), "lasso", [str(p)], r"\|#\|_1")
+        return _plain_lasso(p)
     bounds = as_weights(weights, "weights", p)
     return Named(Box(-bounds, bounds), "lasso", [str(p), f"weights={brief(bounds)}"], r"\sum_j w_j |#_j|")
 

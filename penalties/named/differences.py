@@ -1,5 +1,7 @@
 """Penalties and constraints on differences of coefficients."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,15 +10,17 @@ from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, as_count, as_matrix, as_shape, as_vector, as_weights
 from polarfit.penalties.named.groups import ball_product
+from polarfit.penalties.normal_form import Lowered
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.atoms import Ball, Box
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.display import brief
-from polarfit.penalties.triplets import Triplets
+from polarfit.penalties.sets.structure import Chain, Grid, LinearTrend, Structure
 
 
 def _incidence(tails: Array, heads: Array, dim: int) -> Matrix:
-    return Triplets.picking(heads, dim).tocsr() - Triplets.picking(tails, dim).tocsr()
+    entries = np.tile([-1.0, 1.0], len(tails)), np.column_stack([tails, heads]).ravel(), 2 * np.arange(len(tails) + 1)
+    return sparse.csr_array(entries, shape=(len(tails), dim))
 
 
 def _steps(p: int) -> Matrix:
@@ -26,6 +30,38 @@ def _steps(p: int) -> Matrix:
 def _rows_between(lower: Any, upper: Any, D: Matrix) -> ConvexSet:
     rows, dim = D.shape
     return Box(np.full(rows, lower), upper).compose(D) if rows else Ball(dim, radius=0)
+
+
+class _Differences(ConvexSet):
+    """One interval for every row of a matrix that is built only if something asks for it."""
+
+    def __init__(
+        self,
+        dim: int,
+        build: Callable[[], Matrix],
+        structure: Structure | None,
+        interval: tuple[float, float] = (-1, 1),
+    ) -> None:
+        self.dim, self._build, self._interval = dim, build, interval
+        self.structure = structure if dim > 2 else None
+
+    def _lower(self) -> Lowered:
+        return _rows_between(*self._interval, self._build())._lower()
+
+
+def _chain(p: int, lower: float, upper: float) -> ConvexSet:
+    return _Differences(as_count(p, "p"), partial(_steps, p), Chain(lower, upper), (lower, upper))
+
+
+def _divided_differences(x: Array, order: int) -> Matrix:
+    """Row i of `bands` holds the entries of the matrix's row i, from column i on."""
+    bands = np.tile([-1.0, 1.0], (len(x) - 1, 1))
+    for k in range(1, min(order + 1, len(x))):
+        bands = bands * (k / (x[k:] - x[:-k]))[:, None]
+        bands = np.pad(bands[1:], ((0, 0), (1, 0))) - np.pad(bands[:-1], ((0, 0), (0, 1)))
+    rows, width = bands.shape
+    columns = (np.arange(rows)[:, None] + np.arange(width)).ravel()
+    return sparse.csr_array((bands.ravel(), columns, width * np.arange(rows + 1)), shape=(rows, len(x)))
 
 
 def generalized_lasso(D: Any, weights: ArrayLike | None = None) -> ConvexSet:
@@ -48,8 +84,7 @@ def fused_lasso(p: int) -> ConvexSet:
     >>> fused_lasso(3).support([1, 1, 4])
     3.0
     """
-    K = generalized_lasso(_steps(as_count(p, "p")))
-    return Named(K, "fused_lasso", [str(p)], r"\sum_j |#_{j+1} - #_j|")
+    return Named(_chain(p, -1.0, 1.0), "fused_lasso", [str(p)], r"\sum_j |#_{j+1} - #_j|")
 
 
 def trend_filter(p: int, order: int = 1, positions: ArrayLike | None = None) -> ConvexSet:
@@ -61,14 +96,13 @@ def trend_filter(p: int, order: int = 1, positions: ArrayLike | None = None) -> 
     0.0
     """
     p, order = as_count(p, "p"), as_count(order, "order", least=0)
-    x = np.arange(p) if positions is None else as_vector(positions, "positions", p)
+    x = np.arange(p, dtype=float) if positions is None else as_vector(positions, "positions", p)
     if (np.diff(x) <= 0).any():
         raise ValueError("positions must be strictly increasing: sort the data, and merge repeated positions")
-    D = _steps(p)
-    for k in range(1, min(order + 1, p)):
-        D = _steps(p - k) @ sparse.diags_array(k / (x[k:] - x[:-k])) @ D
+    structure = Chain(-1.0, 1.0) if order == 0 else LinearTrend(x) if order == 1 else None
+    K = _Differences(p, partial(_divided_differences, x, order), structure)
     arguments = [str(p), f"order={order}", f"positions={brief(x)}" * (positions is not None)]
-    return Named(generalized_lasso(D), "trend_filter", arguments, rf"\|D^{{({order + 1})}} #\|_1")
+    return Named(K, "trend_filter", arguments, rf"\|D^{{({order + 1})}} #\|_1")
 
 
 def graph_fused_lasso(edges: Any, dim: int | None = None, weights: ArrayLike | None = None) -> ConvexSet:
@@ -107,7 +141,8 @@ def total_variation(shape: tuple[int, ...], isotropic: bool = False) -> ConvexSe
     order = np.argsort(tails, kind="stable")
     D = _incidence(tails[order], heads[order], pixels.size)
     if not (isotropic and len(tails)):
-        return Named(generalized_lasso(D), "total_variation", [str(shape)], r"\sum_i \|(\nabla #)_i\|_1")
+        K: ConvexSet = _Differences(pixels.size, D.copy, Grid(shape) if len(shape) == 2 and min(shape) > 1 else None)
+        return Named(K, "total_variation", [str(shape)], r"\sum_i \|(\nabla #)_i\|_1")
     sizes = np.unique(tails, return_counts=True)[1]
     K = ball_product(sizes, np.ones(len(sizes))).compose(D)
     return Named(K, "total_variation", [str(shape), "isotropic=True"], r"\sum_i \|(\nabla #)_i\|_2")
@@ -119,7 +154,7 @@ def isotonic(p: int, increasing: bool = True) -> ConvexSet:
     >>> isotonic(3).prox([1, 4, 2]).round(12)
     array([1., 3., 3.])
     """
-    K = _rows_between(-np.inf, 0.0, _steps(as_count(p, "p")) * (1 if increasing else -1))
+    K = _chain(p, -np.inf, 0.0) if increasing else _chain(p, 0.0, np.inf)
     formula = r"\iota(#_j \le #_{j+1})" if increasing else r"\iota(#_j \ge #_{j+1})"
     return Named(K, "isotonic", [str(p), "increasing=False" * (not increasing)], formula)
 
@@ -130,5 +165,4 @@ def nearly_isotonic(p: int) -> ConvexSet:
     >>> nearly_isotonic(3).support([1, 4, 2])
     2.0
     """
-    K = _rows_between(-1.0, 0.0, _steps(as_count(p, "p")))
-    return Named(K, "nearly_isotonic", [str(p)], r"\sum_j (#_j - #_{j+1})_+")
+    return Named(_chain(p, -1.0, 0.0), "nearly_isotonic", [str(p)], r"\sum_j (#_j - #_{j+1})_+")

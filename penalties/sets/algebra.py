@@ -187,6 +187,7 @@ class Named(ConvexSet):
 
     def __init__(self, K: ConvexSet, name: str, arguments: Sequence[str], latex: str | None = None) -> None:
         self.K, self.dim, self.name, self._arguments, self._formula = K, K.dim, name, tuple(arguments), latex
+        self.structure = K.structure
 
     def _lower(self) -> Lowered:
         return self.K._lower()

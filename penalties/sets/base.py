@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from polarfit.penalties.arrays import Array, Matrix, as_array, as_scale, as_vector
 from polarfit.penalties.normal_form import Lowered, NormalForm
+from polarfit.penalties.sets.structure import Structure
 from polarfit.penalties.solver import queries
 
 
@@ -43,6 +44,7 @@ class ConvexSet(ABC):
     """
 
     dim: int
+    structure: Structure | None = None
     __array_ufunc__ = None  # makes `array @ K` come here
     _precedence = 3  # of the outermost operator in the repr: & is 0, + is 1, * and @ are 2
 

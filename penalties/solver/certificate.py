@@ -67,7 +67,7 @@ class Witness:
         self.gradient, self.dual_unit = program.gradient(point.x, point.lag)
         # Each block's step brings its two sides to one size, so that neither is lost in their sum.
         self.dual_sizes = np.maximum(C.block_max(point.v), self.dual_unit)
-        self.steps = self.dual_sizes / np.maximum(C.block_max(self.image), min(self.dual_unit, 1.0))
+        self.steps = self.dual_sizes / np.maximum(C.block_max(self.image), min(self.dual_unit, 1.0) * program.finest)
         self.w = point.v + self.steps[C.block] * self.image
         self.multiplier = C.project(self.w)
         self.t = (self.w - self.multiplier) / self.steps[C.block]

@@ -1,7 +1,7 @@
 """A first, approximate solution of a program from a conic solver, through CVXPY."""
 
 import warnings
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from threading import Thread
 from typing import Any
 
@@ -35,6 +35,8 @@ def _in_background(function: Any, *arguments: Any) -> Any:
             result.set_exception(error)
 
     Thread(target=work, daemon=True).start()
+    while not wait([result], timeout=0.2).done:  # a wait without a timeout cannot be interrupted on Windows
+        pass
     return result.result()
 
 
@@ -75,7 +77,7 @@ def solve_primal(program: Program, solver: str = "CLARABEL") -> tuple[Point | No
     with cvxpy_lock:
         x, t = cp.Variable(len(program.units)), cp.Variable(program.C.dim)
         link = program.M @ x + program.offset == t
-        objective, domain = _capped(program).at(1 / unit).C.epigraph(t)
+        objective, domain = _capped(program).times(1 / unit).C.epigraph(t)
         if program.lead:
             natural = cp.multiply(program.units[: program.lead], x[: program.lead])
             smooth, needs = program.smooth.epigraph(natural, program.value_unit * unit)

@@ -1,58 +1,82 @@
 """The linear system of a Newton step."""
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
+from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
-from polarfit.penalties.arrays import Array, Matrix, dense
+from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
 
 
-def _solve(matrix: Matrix, right: Array) -> Array:
-    """The solution, or NaN if the matrix is singular to working precision."""
-    size = len(right)
-    if size <= 300 or (size <= 8000 and matrix.nnz > 0.15 * size * size):
-        *_, solution, singular = linalg.lapack.dgesv(matrix.toarray(order="F"), right, overwrite_a=True)
-        return np.full(size, np.nan) if singular else solution
+def _solve_dense(P: Array, J: Array, softness: Array, right: Array) -> Array:
+    if not len(J):
+        *_, solution, failed = lapack.dposv(P, right)
+        if not failed:
+            return solution
+    *_, solution, singular = lapack.dgesv(np.block([[P, J.T], [J, -softness]]).T, right, overwrite_a=True)
+    return np.full(len(right), np.nan) if singular else solution
+
+
+def _solve_sparse(P: Matrix, J: Matrix, softness: Matrix, right: Array) -> Array:
     try:
-        return splu(matrix.tocsc()).solve(right)
+        if not J.shape[0]:
+            return factor_definite(P).solve(right)
+        return splu(sparse.block_array([[P, J.T], [J, -softness]], format="csc")).solve(right)
     except RuntimeError:
-        return np.full(size, np.nan)
+        return np.full(len(right), np.nan)
+
+
+def factor_definite(matrix: Matrix) -> Matrix:
+    """A sparse factorization that keeps the symmetry of a positive definite matrix."""
+    return splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
 
 
 def solve_saddle(
     T: Matrix, G: Matrix, radial: Matrix, softness: Matrix, damping: float, force: Array, target: Array
 ) -> tuple[Array, Array]:
-    """Solve for the step d and the multipliers m, with some a:
+    """Solve for the step d and the multipliers m, with some a. They are NaN if the system is singular.
 
     (T'T + damping) d + G'm = force,     G d - radial a - softness m = target,     radial'm = 0.
     """
-    width, height, rays = G.shape[1], G.shape[0], radial.shape[1]
+    (height, width), rays = G.shape, radial.shape[1]
     if not width + height:
         return np.zeros(0), np.zeros(0)
+    softness, size = softness.tocsr(), width + rays
+    diagonal, J = softness.diagonal(), sparse.hstack([G, -radial], format="csr") if rays else G
+    # A row that is soft enough can be eliminated without losing the damping in round-off.
+    soft = (np.diff(softness.indptr) == 1) & (diagonal * damping > 1e-15)
     if sparse.issparse(T) and T.nnz > 0.1 * T.shape[0] * width:
         T = dense(T)
-    # The Gram matrix squares T's condition number, which matters once the damping is below its round-off.
-    if sparse.issparse(T) or (len(T) >= width and damping > 1e-13):
-        hessian, T = sparse.coo_array(T.T @ T), np.zeros((0, width))
+    order, filled = size + np.count_nonzero(~soft), J.nnz + (T.nnz if sparse.issparse(T) else width * min(T.shape))
+    is_dense = order <= 300 or (order <= 8000 and filled > 0.05 * order * order)
+    if is_dense:
+        J = dense(J) if J.nnz > 0.1 * height * size or height * size < 20_000 else J
     else:
-        hessian = sparse.coo_array((width, width))
-        T = np.linalg.qr(T, mode="r") if len(T) > width else T
-    G, radial, softness, T = G.tocoo(), radial.tocoo(), softness.tocoo(), sparse.coo_array(T)
-    top, bottom = width + rays, width + rays + height
-    size = bottom + T.shape[0]
-    row = np.concatenate([top + G.row, top + radial.row, bottom + T.row])
-    column = np.concatenate([G.col, width + radial.col, T.col])
-    value = np.concatenate([G.data, -radial.data, T.data])
-    diagonal = np.concatenate([np.full(width, damping), np.zeros(rays + height), -np.ones(T.shape[0])])
-    row, column, value = (
-        np.concatenate([row, column, hessian.row, top + softness.row, np.arange(size)]),
-        np.concatenate([column, row, hessian.col, top + softness.col, np.arange(size)]),
-        np.concatenate([value, value, hessian.data, -softness.data, diagonal]),
-    )
-    # Very soft rows would mislead the pivoting.
-    scale = np.ones(size)
-    scale[top:bottom] = 1 / np.sqrt(np.maximum(softness.diagonal(), 1))
-    matrix = sparse.coo_array((value * scale[row] * scale[column], (row, column)), shape=(size, size))
-    right = np.concatenate([force, np.zeros(rays), target, np.zeros(T.shape[0])])
-    solution = scale * _solve(matrix, scale * right)
-    return solution[:width], solution[top:bottom]
+        soft &= np.diff(J.indptr) <= 50
+    # Very soft rows that stay would mislead the pivoting, so they are scaled down.
+    kept, scale = np.flatnonzero(~soft), 1 / np.sqrt(np.maximum(diagonal[~soft], 1))
+    eliminated, weights = J[np.flatnonzero(soft)], 1 / diagonal[soft]
+    P, rows = eliminated.T @ scale_rows(weights, eliminated), scale_rows(scale, J[kept])
+    lead = np.concatenate([force, np.zeros(rays)]) + eliminated.T @ (weights * target[soft])
+    hard = scale_rows(scale, scale_rows(scale, softness[kept][:, kept]).T) if len(kept) else np.zeros((0, 0))
+    # The Gram matrix squares T's condition number, which matters once the damping is below its round-off.
+    if sparse.issparse(T) or (damping > 1e-13 and (is_dense or len(T) >= width)):
+        gram, T = T.T @ T, np.zeros((0, width))
+    else:
+        gram, T = sparse.csr_array((width, width)), np.linalg.qr(T, mode="r") if len(T) > width else T
+    right, T = np.concatenate([lead, scale * target[kept], np.zeros(len(T))]), np.pad(T, ((0, 0), (0, rays)))
+    if is_dense:
+        P, corner = dense(P), np.eye(len(kept) + len(T))
+        P[:width, :width] += dense(gram)
+        P[np.arange(width), np.arange(width)] += damping
+        corner[: len(kept), : len(kept)] = dense(hard)
+        solution = _solve_dense(P, np.vstack([dense(rows), T]), corner, right)
+    else:
+        gram = sparse.csr_array(gram) + damping * sparse.eye_array(width)
+        gram.resize((size, size))
+        corner = sparse.block_diag([hard, sparse.eye_array(len(T))])
+        solution = _solve_sparse(P + gram, sparse.vstack([rows, sparse.csr_array(T)]), corner, right)
+    multipliers = np.empty(height)
+    multipliers[soft] = weights * (eliminated @ solution[:size] - target[soft])
+    multipliers[kept] = scale * solution[size : size + len(kept)]
+    return solution[:width], multipliers

@@ -22,7 +22,7 @@ def newton(start: Witness, patience: int = 4) -> Witness:
         if not np.array_equal(x, witness.point.x):
             witness = Witness(program, Point(x, witness.point.v))
         # On ill-conditioned faces the residual reaches round-off a step before the solution settles.
-        if witness.error <= ROUND_OFF and (last_move <= 1e-9 or last_error <= ROUND_OFF):
+        if witness.error <= ROUND_OFF and (last_move <= 1e-11 or last_error <= ROUND_OFF):
             return witness
         step, v = restriction.newton_step(x, multiplier, regularization)
         finite = np.isfinite(step).all() and np.isfinite(v).all()
@@ -32,18 +32,21 @@ def newton(start: Witness, patience: int = 4) -> Witness:
                 return lagged
             witness = min(witness, lagged, key=lambda candidate: candidate.error)
         error, face = witness.error, (len(restriction.open), restriction.ties.basis.shape[1])
-        gained = best is None or error < 0.5 * best.error
-        if best is None or error <= max(best.error, ROUND_OFF):
+        move = largest(step)
+        # Steps that keep shrinking fast are still correcting x, even if the residual has hit its noise.
+        converging = face == last_face and 1e-13 * max(1.0, largest(x)) < last_move and move < 0.1 * last_move
+        gained = best is None or error < 0.5 * best.error or (converging and error < 1e-11)
+        if best is None or gained or error <= max(best.error, ROUND_OFF):
             best = witness
         # Slow progress on a settled face means that the regularization hides a real direction.
         slow = face == last_face and 0.01 * last_error < error < 10 * last_error and error > ROUND_OFF
-        if slow and regularization > _LAST_REGULARIZATION and (gained or best.error > 1e-13):
+        if slow and not converging and regularization > _LAST_REGULARIZATION and (gained or best.error > 1e-13):
             regularization *= 1e-4
         elif not gained:
-            idle += 1
-        if not finite or idle >= (patience if best.error > 1e-13 else 1) or largest(step) > 1e15:
+            idle += 1 if best.error > 1e-13 else patience
+        if not finite or idle >= patience or move > 1e15:
             break
-        last_error, last_face, last_move = error, face, largest(step)
+        last_error, last_face, last_move = error, face, move
         witness = Witness(program, Point(x + step, v))
         if not np.isfinite(witness.imbalance).all():
             break

@@ -8,7 +8,7 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array, Matrix, largest, scale_rows
 from polarfit.penalties.factors.product import Factors, recession_cone
-from polarfit.penalties.solver.scaling import balance, power_of_two
+from polarfit.penalties.solver.scaling import balance, cap_units, lopsided_entries, power_of_two
 from polarfit.penalties.solver.smooth import Smooth
 from polarfit.penalties.triplets import Triplets
 
@@ -35,11 +35,12 @@ class Program:
         C: Factors,
         offset: Array | None = None,
         offset_size: Array | None = None,
+        units: Array | None = None,
     ) -> None:
         offset = np.zeros(C.dim) if offset is None else offset
-        self.smooth, self.lead = smooth, len(smooth.units)
+        self.smooth, self.lead, self._given = smooth, len(smooth.units), (M, C, offset, offset_size)
         entries = Triplets.of(M)
-        known = np.concatenate([smooth.units, np.full(M.shape[1] - self.lead, np.nan)])
+        known = np.concatenate([smooth.units if units is None else units, np.full(M.shape[1] - self.lead, np.nan)])
         self.units, block_units = balance(entries, C, known, offset if offset_size is None else offset_size)
         self.row_units = block_units[C.block]
         scaled = entries.value * self.units[entries.column] / self.row_units[entries.row]
@@ -60,15 +61,34 @@ class Program:
 
     def in_value_units(self, size: float) -> "Program":
         """The same program, with the objective measured in about `size` of its present units."""
-        changed = self.at(1 / float(power_of_two(size)))
+        changed = self.times(1 / float(power_of_two(size)))
         changed.value_unit *= float(power_of_two(size))
         return changed
 
+    def times(self, number: float) -> "Program":
+        """The program with number * C in place of C, in the same units."""
+        return self.with_factors(self.C.scaled(np.full(len(self.C.sizes), number)))
+
     def at(self, lam: float) -> "Program":
-        """The program with lam * C in place of C. At lam = 0 its unbounded directions stay."""
+        """The program with lam * C in place of C, in units that suit it. At lam = 0 unbounded directions stay."""
         if lam == 0:
             return self.with_factors(Factors([recession_cone(factor) for factor in self.C.factors]))
-        return self.with_factors(self.C.scaled(np.full(len(self.C.sizes), lam)))
+        if self._lopsided is None:
+            return self.times(lam)
+        units = cap_units(self._lopsided, lam * self.C.extents, self.units)[: self.lead]
+        return Program(self.smooth, *self._given, units).times(lam)
+
+    @cached_property
+    def finest(self) -> Array:
+        """For each block, the size below which its part of M x still matters to some variable."""
+        sizes = np.ones(len(self.C.sizes))
+        if self._lopsided is not None:
+            np.minimum.at(sizes, self._lopsided.row, 1e3 * self._lopsided.value)
+        return sizes
+
+    @cached_property
+    def _lopsided(self) -> Triplets | None:
+        return lopsided_entries(self.M, self.C) if self.has_gradient else None
 
     @cached_property
     def least_dual_unit(self) -> float:

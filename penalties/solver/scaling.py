@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from polarfit.penalties.arrays import Array
+from polarfit.penalties.arrays import Array, Matrix
 from polarfit.penalties.factors.base import Factor
 from polarfit.penalties.triplets import Triplets
 
@@ -59,3 +59,27 @@ def balance(M: Triplets, C: Factor, units: Array, offset_size: Array) -> tuple[A
     block_units = power_of_two(np.maximum(_maxima(block, size, blocks), offsets))
     reach = _maxima(M.column, size / block_units[block], len(units))
     return power_of_two(units / np.where(unknown & (reach > 0), reach, 1.0)), block_units
+
+
+def lopsided_entries(M: Matrix, C: Factor) -> Triplets | None:
+    """By block, the entries of norms that act directly on variables of very different units, if there are any."""
+    if len(C.sizes) == C.dim:
+        return None
+    rows = np.flatnonzero((np.diff(M.indptr) == 1) & ((C.sizes > 1) & (C.extents > 0))[C.block])
+    entries = Triplets(C.block[rows], M.indices[M.indptr[rows]], np.abs(M.data[M.indptr[rows]]), M.shape)
+    return entries if entries.value.min(initial=1) < 1e-3 else None
+
+
+def cap_units(entries: Triplets, extents: Array, units: Array) -> Array:
+    """A variable whose force cannot come near its norm's bound stays small beside the others in the norm.
+
+    Its unit, which the loss alone has set, is cut to the largest of theirs.
+    """
+    block, column, size, _ = entries
+    caps = np.maximum(
+        _maxima(block, size * (size * extents[block] <= 10), len(extents))[block],
+        1 / _maxima(block, 1 / size, len(extents))[block],
+    )
+    capped = units.copy()
+    np.minimum.at(capped, column, units[column] * caps / size)
+    return capped

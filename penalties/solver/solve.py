@@ -4,7 +4,7 @@ import numpy as np
 
 from polarfit.penalties.arrays import dense, largest
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
-from polarfit.penalties.solver.certificate import Witness
+from polarfit.penalties.solver.certificate import TOLERANCE, Witness
 from polarfit.penalties.solver.conic import solve_primal
 from polarfit.penalties.solver.multipliers import multiplier_step
 from polarfit.penalties.solver.newton import newton
@@ -29,13 +29,18 @@ def _cross_examine(witness: Witness) -> Witness:
     return Witness(program, witness.point, doubt=max(move, 1e-17 * growth))
 
 
-def polish(program: Program, start: Point | None, rounds: int = len(_STIFFNESS)) -> Witness:
-    """The best point that Newton's method reaches from `start`, helped to the right face if it must be."""
+def polish(program: Program, start: Point | None, rounds: int = len(_STIFFNESS), on_face: bool = False) -> Witness:
+    """The best point that Newton's method reaches from `start`, helped to the right face if it must be.
+
+    A start that is `on_face` already has exact zeros and ties, so it is kept if it is accurate.
+    """
     # Trial steps may overflow. They are then rejected by their error, which is not finite.
     with np.errstate(all="ignore"):
         current = Witness(program, start or program.origin)
         if not np.isfinite(current.imbalance).all():
             current = Witness(program, program.origin)
+        if on_face and current.error <= (20 * SETTLED if program.C.has_small_faces else TOLERANCE):
+            return current
         best = newton(current)
         if best.error < 1e-3 * current.error:
             current = best

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import splu
 
 from polarfit.penalties.arrays import Array, Matrix
+from polarfit.penalties.solver.linear import factor_definite
 from polarfit.penalties.triplets import Triplets
 
 _ROUNDS = 12
@@ -86,12 +86,7 @@ class Ties:
     def _laplacian(self) -> tuple[Matrix, Array, Any]:
         followers = np.setdiff1d(np.arange(len(self._units)), self._leaders, assume_unique=True)
         rows = self._natural[self._used][:, followers]
-        gram = (rows.T @ rows).tocsc()
-        return (
-            rows,
-            followers,
-            splu(gram, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}),
-        )
+        return rows, followers, factor_definite(rows.T @ rows)
 
     def multipliers(self, force: Array) -> Array:
         """The smallest multipliers of the solved rows that add up to `force`, which has no part along `basis`."""

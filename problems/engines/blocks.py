@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,40 @@ def times(lam: Array | float, bounds: Array) -> Array:
     return np.where(infinite, bounds, lam * np.where(infinite, 0, bounds)) if infinite.any() else lam * bounds
 
 
+class Layout(NamedTuple):
+    """Blocks of variables, each with an interval. A block of several is a ball, and its interval bounds its length."""
+
+    variables: Array
+    sizes: Array
+    starts: Array
+    lower: Array
+    upper: Array
+
+    def variables_of(self, blocks: Array) -> Array:
+        if len(self.variables) == len(self.sizes):
+            return self.variables[blocks]
+        sizes = self.sizes[blocks]
+        return self.variables[np.repeat(self.starts[blocks] - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())]
+
+    def subset(self, blocks: Array) -> Layout:
+        sizes = self.sizes[blocks]
+        return Layout(
+            self.variables_of(blocks), sizes, np.cumsum(sizes) - sizes, self.lower[blocks], self.upper[blocks]
+        )
+
+    def lengths(self, values: Array) -> Array:
+        """The norm of each ball's values, and the signed value of each single variable."""
+        if len(self.variables) == len(self.sizes):
+            return values
+        norms = np.sqrt(np.add.reduceat(values * values, self.starts, axis=-1))
+        return np.where(self.sizes > 1, norms, values[..., self.starts])
+
+    def critical_lams(self, forces: Array) -> Array:
+        """The lam below which each block's force would lie outside its set."""
+        lengths = self.lengths(forces)
+        return np.fmax(lengths / np.abs(self.upper), -lengths / np.abs(self.lower))
+
+
 class Blocks(NamedTuple):
     """Each variable has an interval, or belongs to a ball. An unpenalized one has the interval [0, 0]."""
 
@@ -29,6 +63,7 @@ class Blocks(NamedTuple):
     upper: Array
     balls: Balls | None
     members: Array  # the variables of each ball in turn
+    is_norm: bool  # whether the penalty grows in every direction
 
     @classmethod
     def of(cls, form: NormalForm, size: int) -> Blocks | None:
@@ -45,7 +80,21 @@ class Blocks(NamedTuple):
                 balls, members = factor, variables.astype(np.intp)
             else:
                 return None
-        return cls(lower, upper, balls, members)
+        two_sided = np.count_nonzero((lower < 0) & (upper > 0))
+        return cls(lower, upper, balls, members, two_sided + len(members) == form.dim)
+
+    def first(self, count: int) -> Blocks:
+        return self._replace(lower=self.lower[:count], upper=self.upper[:count])
+
+    def layout(self) -> Layout:
+        singles = np.delete(np.arange(len(self.lower)), self.members)
+        sizes, radii = (self.balls.sizes, self.balls.radii) if self.balls else (self.members, np.zeros(0))
+        sizes = np.concatenate([np.ones(len(singles), dtype=np.intp), sizes])
+        lower, upper = (
+            np.append(self.lower[singles], np.full(len(radii), -np.inf)),
+            np.append(self.upper[singles], radii),
+        )
+        return Layout(np.concatenate([singles, self.members]), sizes, np.cumsum(sizes) - sizes, lower, upper)
 
     def nearest_subgradients(self, lams: Array, xs: Array, forces: Array) -> Array:
         """For each row, the point of lam * K that supports x and lies nearest to the force."""
@@ -70,19 +119,21 @@ class Evaluation(NamedTuple):
     sizes: Array
 
 
-def evaluate(objective: Objective, xs: Array) -> Evaluation:
-    """Evaluate at every row of `xs` in one pass over X."""
+def evaluate(objective: Objective, xs: Array, known: tuple[Any, Any] | None = None) -> Evaluation:
+    """Evaluate at every row of `xs` in one pass over X. The predictors and residuals may be `known`."""
     count, k, lead = len(xs), objective.outputs, objective.coef_count
 
     def by_point(columns: Array) -> Array:
         return columns.reshape(len(columns), count, k).transpose(1, 0, 2).reshape(count, -1)
 
     coefs = xs[:, :lead]
-    etas = objective.design.apply(coefs.reshape(count, -1, k).transpose(1, 0, 2).reshape(-1, count * k))
-    etas = by_point(etas + xs[:, lead:].ravel() if objective.intercept else etas).reshape(count, -1, k)
-    residuals = np.concatenate([objective.loss.residual(eta) for eta in etas], axis=1)
-    values = np.array([objective.loss.value(eta) for eta in etas])
-    forces, sizes = by_point(objective.forces(residuals)), by_point(objective.force_sizes(residuals))
+    if known is None:
+        etas = objective.design.apply(coefs.reshape(count, -1, k).transpose(1, 0, 2).reshape(-1, count * k))
+        etas = by_point(etas + xs[:, lead:].ravel() if objective.intercept else etas).reshape(count, -1, k)
+        known = etas, [objective.loss.residual(eta) for eta in etas]
+    residuals, values = np.concatenate(known[1], axis=1), np.array([objective.loss.value(eta) for eta in known[0]])
+    forces = by_point(objective.forces(residuals))
+    sizes = by_point(objective.force_sizes(residuals))
     if objective.ridge:
         values += 0.5 * objective.ridge * np.einsum("ij,ij->i", coefs, coefs)
         forces[:, :lead] -= objective.ridge * coefs

@@ -1,81 +1,89 @@
-"""Choose an engine, and let nothing out without a certificate."""
+"""Choose an engine from the facts of K and the shape of X."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from polarfit.penalties.arrays import Array, frozen, largest
-from polarfit.penalties.errors import ConvergenceError
-from polarfit.penalties.solver.certificate import Witness
-from polarfit.penalties.solver.conic import solve_dual, solve_primal, solver_name
+import numpy as np
+
+from polarfit.penalties.arrays import Array, as_count
 from polarfit.penalties.solver.program import Point
-from polarfit.penalties.solver.solve import SETTLED, failure, polish
-from polarfit.problems.engines.blocks import Evaluation, certify, evaluate
+from polarfit.problems.engines.finishing import finish, finish_product, solve_conic
+from polarfit.problems.engines.first_order import solve_coordinate, solve_proximal
+from polarfit.problems.engines.structured import solve_structured
 from polarfit.problems.fit import Fit
-from polarfit.problems.null_model import check_existence
 
 if TYPE_CHECKING:
     from polarfit.problems.problem import Problem
 
-METHODS = ("auto", "cvxpy", "dual")
+_OPTIONS = {
+    "auto": {"solver"},
+    "cvxpy": {"solver"},
+    "dual": {"solver"},
+    "proximal": {"accelerated", "record", "iterations"},
+    "coordinate": {"record", "iterations"},
+}
 
 
-def certified(problem: Problem, lam: float, method: str, witness: Witness) -> Fit:
-    check_existence(problem, witness, penalized=lam > 0)
-    fit = Fit.of(problem, lam, method, witness)
-    if not fit.certificate.ok:
-        raise ConvergenceError(failure(witness, f"the fit at lam = {lam:g}"), fit)
-    return fit
+def _check(method: str, options: dict[str, Any]) -> None:
+    if method not in _OPTIONS:
+        raise ValueError(f"method must be one of {list(_OPTIONS)}, not {method!r}")
+    if unknown := options.keys() - _OPTIONS[method]:
+        raise TypeError(f"method={method!r} takes the options {sorted(_OPTIONS[method])}, not {sorted(unknown)}")
+    as_count(options.get("iterations", 1), "iterations")
 
 
-def finish(problem: Problem, lam: float, method: str, start: Point) -> Fit:
-    """Polish and certify a point that is given in the problem's units."""
-    program = problem.program.at(lam)
-    return certified(problem, lam, method, polish(program, program.from_natural(start)))
+def _products(problem: Problem, lams: Array, start: Array | None = None) -> list[Fit]:
+    from polarfit.problems.engines.products import solve_product
+
+    fits = []
+    with np.errstate(all="ignore"):
+        for batch, xs, at in solve_product(problem, lams, start):
+            fits += finish_product(problem, batch, "active_set", xs, at)
+    return fits
 
 
-def finish_product(problem: Problem, lams: Array, method: str, xs: Array, at: Evaluation | None = None) -> list[Fit]:
-    """Certify a row of `xs` at each lam in one pass, and polish only the rows that fall short."""
-    assert problem.blocks is not None
-    certificates = certify(problem.blocks, lams, xs, at or evaluate(problem.objective, xs))
-    return [
-        Fit(problem, lam, method, found, x)
-        if found.kkt_residual <= SETTLED and found.relative_gap <= SETTLED
-        else finish(problem, lam, method, problem.point_at(x))
-        for lam, x, found in zip(lams.tolist(), frozen(xs), certificates)
-    ]
+def _fused(problem: Problem, lams: Array) -> list[Fit] | None:
+    entries = (problem.n + problem.p * (problem.ridge > 0)) * problem.p
+    plain = problem.loss.name == "squared" and problem.loss.is_vector and not problem.is_denoising
+    if not plain or entries > 5e7 or min(problem.n, problem.p) > 2000:
+        return None
+    if problem.prox_plan is None or problem.prox_plan.chain is None:
+        return None
+    from polarfit.problems.engines.intervals import fused_path
+
+    points = fused_path(problem, problem.prox_plan, lams)
+    return [finish(problem, lam, "runs", point, on_face=problem.p > 100) for lam, point in zip(lams.tolist(), points)]
 
 
-def solve_conic(problem: Problem, lam: float, method: str = "cvxpy", solver: str | None = None) -> Fit:
-    program = problem.program.at(lam)
-    start, _ = (solve_dual if method == "dual" else solve_primal)(program, solver_name(solver))
-    witness = polish(program, start)
-    if not witness.certificate.ok and largest(program.C.extents) > 1e5:
-        # Past lambda_max nothing changes, and a witness at a moderate lam is not swamped by round-off.
-        moderate = 2 * problem.lambda_max() or 1 / largest(problem.program.C.extents)
-        if moderate < lam / 2:
-            return replace(solve_conic(problem, moderate, method, solver), lam=lam, witness_lam=moderate)
-    return certified(problem, lam, method, witness)
+def _solve_one(problem: Problem, lam: float, method: str, previous: Fit | None, options: dict[str, Any]) -> Fit:
+    if method in ("cvxpy", "dual"):
+        return solve_conic(problem, lam, method, **options)
+    if method == "auto" and (fit := solve_structured(problem, lam, previous)):
+        return fit
+    start = np.zeros(problem.objective.size) if previous is None else previous.x[: problem.objective.size]
+    if method == "coordinate":
+        return solve_coordinate(problem, lam, start, **options)
+    if method == "auto" and problem.blocks is not None:
+        return _products(problem, np.array([lam]), start)[0]
+    if method == "proximal" or problem.prox_plan is not None:
+        return solve_proximal(problem, lam, start, **options)
+    if previous is None:
+        return solve_conic(problem, lam)
+    x, v, _ = previous.point
+    return finish(problem, lam, "newton", Point(x, v * (lam / (previous.witness_lam or previous.lam or 1))), rounds=3)
 
 
-def _continue_from(problem: Problem, lam: float, previous: Fit) -> Fit:
-    program, (x, v, _) = problem.program.at(lam), previous.point
-    witness = polish(program, program.from_natural(Point(x, v * (lam / (previous.lam or 1)))), rounds=2)
-    return certified(problem, lam, "newton", witness) if witness.error <= SETTLED else solve_conic(problem, lam)
-
-
-def solve_all(
-    problem: Problem, lams: Array, method: str, ridge_ratio: float = 0.0, solver: str | None = None
-) -> list[Fit]:
+def solve_all(problem: Problem, lams: Array, method: str, ridge_ratio: float = 0.0, **options: Any) -> list[Fit]:
     """A fit at each of the decreasing `lams`."""
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {METHODS}, not {method!r}")
+    _check(method, options)
+    method = "cvxpy" if method == "auto" and options else method
+    if method == "auto" and not ridge_ratio and not problem.is_denoising and problem.blocks is not None:
+        return _products(problem, lams)
+    if method == "auto" and not ridge_ratio and (fused := _fused(problem, lams)):
+        return fused
     fits: list[Fit] = []
     for lam in lams.tolist():
         current = problem.with_ridge(problem.ridge + ridge_ratio * lam) if ridge_ratio else problem
-        if method == "auto" and fits and solver is None:
-            fits.append(_continue_from(current, lam, fits[-1]))
-        else:
-            fits.append(solve_conic(current, lam, "cvxpy" if method == "auto" else method, solver))
+        fits.append(_solve_one(current, lam, method, fits[-1] if fits else None, options))
     return fits

@@ -13,7 +13,7 @@ from polarfit.penalties.arrays import Array, as_count, as_scale, frozen
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.solver.program import Point
 from polarfit.problems.data import names
-from polarfit.problems.engines.dispatch import finish, finish_product
+from polarfit.problems.engines.finishing import finish, finish_product
 from polarfit.problems.exact.trace import Piece, generalized_pieces, lasso_pieces
 from polarfit.problems.fit import Fit
 from polarfit.problems.path import coefficient_table
@@ -35,14 +35,6 @@ def changes(before: Piece, after: Piece) -> list[tuple[int, int]]:
     """The actions at the knot between two pieces, with exits first."""
     changed = np.flatnonzero(before.support != after.support)
     return sorted(((j, 1 if after.support[j] else -1) for j in changed.tolist()), key=lambda action: action[1])
-
-
-def _with_intercept(problem: Problem, coefs: Array) -> Array:
-    """Append the solver's intercept to each row. It makes the weighted residuals sum to 0."""
-    if not problem.intercept:
-        return coefs
-    design, loss = problem.design, problem.objective.loss
-    return np.column_stack([coefs, loss.baseline()[0] - coefs @ ((design.means - design.centre) / design.scale)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,8 +74,10 @@ class ExactPath(Result):
     def _interpolate(self, lam: float) -> tuple[Piece, Array]:
         if as_scale(lam, "lam") < self.end:
             raise ValueError(f"this path stops at lam = {self.end:g}, above {lam:g}; ask for more steps")
-        piece = self.pieces[np.searchsorted([-piece.lam for piece in self.pieces], -lam, side="right") - 1]
-        return piece, piece.coef_at_zero + lam / piece.lam * (piece.coef - piece.coef_at_zero)
+        index = np.searchsorted([-piece.lam for piece in self.pieces], -lam * (1 - 1e-13), side="right") - 1
+        piece = self.pieces[index]
+        # Within round-off of a knot, whatever enters or leaves there is 0.
+        return piece, piece.coef.copy() if lam >= piece.lam * (1 - 1e-13) else piece.at(lam)
 
     def coef_at(self, lam: float) -> Any:
         """The coefficients at any lam, by interpolation."""
@@ -110,7 +104,7 @@ class ExactPath(Result):
 
 
 def _certified(problem: Problem, pieces: list[Piece], lams: Array, coefs: Array) -> list[Fit]:
-    xs = _with_intercept(problem, coefs)
+    xs = problem.objective.with_intercept(coefs)
     if problem.blocks is not None:
         return finish_product(problem, lams, "exact_path", xs)
     fits = []

@@ -28,6 +28,9 @@ class Piece(NamedTuple):
     multiplier: Array | None = None  # v / lam at lam, and its derivative in 1 / lam
     multiplier_rate: Array | None = None
 
+    def at(self, lam: float) -> Array:
+        return self.coef_at_zero + lam / self.lam * (self.coef - self.coef_at_zero)
+
 
 def lasso_pieces(X: Array, y: Array, lower: Array, upper: Array, least_angle: bool = False) -> Iterator[Piece]:
     penalized = lower < upper

@@ -2,6 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import cvxpy as cp
@@ -49,6 +51,7 @@ class Loss(ABC):
     divergence: ClassVar[str | None] = None
     classes: Array | None = None
     is_vector = True
+    target: Array  # y less the offset, for the squared loss only
 
     def __init__(self, y: Any, weights: Array, offset: Any = None) -> None:
         self.weights, self.w = weights, weights[:, None]
@@ -63,6 +66,11 @@ class Loss(ABC):
     @abstractmethod
     def read(self, y: Any) -> Array:
         """The checked response."""
+
+    @cached_property
+    def inverse_weights(self) -> Array:
+        """1 / w, and 0 for an observation that is left out."""
+        return np.divide(1, self.w, out=np.zeros(self.w.shape), where=self.w > 0)
 
     @property
     def outputs(self) -> int:
@@ -112,9 +120,9 @@ class Loss(ABC):
         """The diagonal of the Hessian. A loss whose Hessian is not diagonal overrides the next two as well."""
         raise NotImplementedError
 
-    def curvature(self, eta: Array, change: Array) -> Array:
-        """The Hessian times a change of eta."""
-        return self.variance(eta) * change
+    def hessian(self, eta: Array) -> Callable[[Array], Array]:
+        """The Hessian, as a function of a change of eta."""
+        return partial(np.multiply, self.variance(eta))
 
     def whiten(self, eta: Array, changes: Matrix) -> Matrix:
         """L @ changes, where L is square and L'L is the Hessian. Each column is a flattened change of eta."""
@@ -161,9 +169,8 @@ class Loss(ABC):
         y = self.like(residual, self.y, "y")
         if (self.weights == 1).all():
             return y - residual, []
-        inverse = np.divide(1, self.w, out=np.zeros(self.w.shape), where=self.w > 0)
         absent = np.flatnonzero(self.weights == 0)
-        mean = y - cp.multiply(self.like(residual, inverse, "1/w"), residual)
+        mean = y - cp.multiply(self.like(residual, self.inverse_weights, "1/w"), residual)
         return mean, [residual[absent] == 0] if len(absent) else []
 
     def less_offset(self, value: cp.Expression, residual: cp.Expression, unit: float) -> cp.Expression:

@@ -1,5 +1,6 @@
 """Cox's partial likelihood, with Breslow's rule for ties."""
 
+from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
@@ -82,11 +83,15 @@ class Cox(Loss):
         risk = np.exp(np.maximum(log_risk - log_risk.max() + 300, -700))[:, None]
         return np.cumsum(risk * changes, axis=0) / np.cumsum(risk, axis=0)
 
-    def curvature(self, eta: Array, change: Array) -> Array:
+    def hessian(self, eta: Array) -> Callable[[Array], Array]:
         log_risk, running, expected = self._risks(eta)
         log_hazard = np.log(self.deaths) - running[self.last]
-        faced = self._running_means(log_hazard, self._running_means(log_risk, change[self.order])[self.last])
-        return self._scatter(expected[:, None] * (change[self.order] - faced[self.stage]))
+
+        def multiply(change: Array) -> Array:
+            faced = self._running_means(log_hazard, self._running_means(log_risk, change[self.order])[self.last])
+            return self._scatter(expected[:, None] * (change[self.order] - faced[self.stage]))
+
+        return multiply
 
     def whiten(self, eta: Array, changes: Matrix) -> Matrix:
         # Welford's update writes each risk set's variance as a sum over its members, shared by all the sets.

@@ -38,8 +38,7 @@ class Logistic(Loss):
 
     def value(self, eta: Array) -> float:
         full = eta + self.offset
-        linear = np.where(full > 0, 1 - self.y, -self.y) * full
-        return float(np.sum(self.w * (np.log1p(np.exp(-np.abs(full))) + linear)))
+        return float(np.vdot(self.w, np.log1p(np.exp(-np.abs(full))) + ((full > 0) - self.y) * full))
 
     def saturated_value(self) -> float:
         return float(np.sum(self.w * (entr(self.y) + entr(1 - self.y))))

@@ -1,5 +1,6 @@
 """The multinomial loss, with a column of coefficients for every class."""
 
+from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
@@ -51,9 +52,10 @@ class Multinomial(Loss):
         probabilities = self.mean(eta + self.offset)
         return self.w * probabilities * (1 - probabilities)
 
-    def curvature(self, eta: Array, change: Array) -> Array:
+    def hessian(self, eta: Array) -> Callable[[Array], Array]:
         probabilities = self.mean(eta + self.offset)
-        return self.w * probabilities * (change - (probabilities * change).sum(axis=1, keepdims=True))
+        weighted = self.w * probabilities
+        return lambda change: weighted * (change - np.einsum("ij,ij->i", probabilities, change)[:, None])
 
     def whiten(self, eta: Array, changes: Matrix) -> Matrix:
         probabilities = self.mean(eta + self.offset)[..., None]

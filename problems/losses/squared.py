@@ -1,6 +1,5 @@
 """Least squares, for a vector or a matrix response."""
 
-from functools import cached_property
 from typing import Any, Self
 
 import cvxpy as cp
@@ -27,9 +26,9 @@ class Squared(Loss):
         self.is_vector = values.size == len(values)
         return values.reshape(len(values), -1)
 
-    @cached_property
-    def target(self) -> Array:
-        return self.y - self.offset
+    def __init__(self, y: Any, weights: Array, offset: Any = None) -> None:
+        super().__init__(y, weights, offset)
+        self.target = self.y if offset is None else self.y - self.offset
 
     def baseline(self) -> Array:
         # The mean of the differences from one entry is exact for a constant response.
@@ -46,7 +45,7 @@ class Squared(Loss):
         return predictor
 
     def value(self, eta: Array) -> float:
-        return 0.5 * float(np.sum(self.w * (self.target - eta) ** 2))
+        return 0.5 * float(np.vdot(self.residual(eta), self.target - eta))
 
     def residual(self, eta: Array) -> Array:
         return self.w * (self.target - eta)

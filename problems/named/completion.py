@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, as_array
+from polarfit.penalties.arrays import Array, as_array, as_scale
 from polarfit.penalties.named.coordinates import nuclear_norm
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.triplets import Triplets
 from polarfit.problems.data import labelled
+from polarfit.problems.engines.finishing import finish
+from polarfit.problems.engines.matrices import soft_impute
 from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem
 from polarfit.problems.results import Result
@@ -86,6 +88,11 @@ def complete_matrix(Y: Any, lam: float, K: ConvexSet | None = None) -> Completed
     """
     shape, positions, values = _observed(Y)
     selection = Triplets.picking(positions, shape[0] * shape[1]).tocsr()
-    fit = Problem(selection, values, K or nuclear_norm(shape)).solve(lam)
+    problem = Problem(selection, values, K or nuclear_norm(shape))
+    if K is None and as_scale(lam, "lam") and not problem.form.C.has_small_faces:
+        x = soft_impute(shape, positions, values, lam).ravel()
+        fit = finish(problem, float(lam), "soft_impute", problem.point_at(x), on_face=True)
+    else:
+        fit = problem.solve(lam)
     axes = Y.axes if isinstance(Y, pd.DataFrame) else (None, None)
     return CompletedMatrix(labelled(fit.coef.reshape(shape), *axes), fit)

@@ -12,12 +12,14 @@ from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import NoMinimizerError
 from polarfit.penalties.named.coordinates import lasso
 from polarfit.penalties.sets.base import ConvexSet
-from polarfit.penalties.solver.certificate import Certificate
+from polarfit.penalties.solver.certificate import Certificate, Witness
 from polarfit.penalties.solver.conic import run
-from polarfit.penalties.solver.program import Program
-from polarfit.penalties.solver.solve import solve_certified
+from polarfit.penalties.solver.program import Point, Program
+from polarfit.penalties.solver.solve import polish, solve_certified
 from polarfit.penalties.triplets import Triplets
 from polarfit.problems.data import column_labels, in_order, labelled, names, read_matrix
+from polarfit.problems.engines.blocks import times
+from polarfit.problems.engines.matrices import precision_by_columns
 from polarfit.problems.losses.log_determinant import LogDeterminant
 from polarfit.problems.results import Result
 
@@ -67,15 +69,31 @@ def _read_covariance(S: Any, from_data: bool, labels: pd.Index | None) -> Array:
     return (S + S.T) / 2
 
 
+def _pair_weights(weights: Any, p: int) -> Array:
+    """A symmetric matrix with a zero diagonal that gives the same penalty as the weights."""
+    weights = as_array(np.ones((p, p)) if weights is None else weights, "weights", infinite=True)
+    if weights.shape != (p, p) or (weights < 0).any():
+        raise ValueError(f"weights must be a {p} x {p} matrix with no negative entry")
+    return np.where(np.eye(p), 0, (weights + weights.T) / 2)
+
+
+def _solve(loss: LogDeterminant, program: Program, bounds: Array | None) -> Witness:
+    """By columns for an l1 penalty with the given bounds, and otherwise, or if that falls short, through CVXPY."""
+    if bounds is not None:
+        with np.errstate(all="ignore"):
+            x = loss.variables(precision_by_columns(loss.correlation, bounds / loss.scales))
+            start = program.from_natural(Point(x, -loss.gradient(x)[0]))
+        if (witness := polish(program, start, on_face=loss.side > 30)).certificate.ok:
+            return witness
+    return solve_certified(program, "the graphical lasso", solvable=True)
+
+
 def _penalty(loss: LogDeterminant, weights: Any, K: ConvexSet | None) -> ConvexSet:
     """The penalty as a set over the loss's variables."""
     p, count = loss.side, len(loss.units)
     off_diagonal = ~np.eye(p, dtype=bool)
     if K is None:
-        weights = as_array(np.ones((p, p)) if weights is None else weights, "weights", infinite=True)
-        if weights.shape != (p, p) or (weights < 0).any():
-            raise ValueError(f"weights must be a {p} x {p} matrix with no negative entry")
-        return lasso(count, np.where(off_diagonal, weights + weights.T, 0)[loss.upper])
+        return lasso(count, 2 * _pair_weights(weights, p)[loss.upper])
     if weights is not None:
         raise ValueError("pass weights or K, not both")
     readings = {
@@ -135,7 +153,7 @@ def graphical_lasso(
     _refuse_unbounded(
         loss, program, lam, K is None and (weights is None or bool(np.all(np.asarray(weights) + np.eye(loss.side) > 0)))
     )
-    witness = solve_certified(program, "the graphical lasso", solvable=True)
+    witness = _solve(loss, program, None if K is not None else times(lam, _pair_weights(weights, loss.side)))
     precision = loss.precision(witness.natural.x)
     covariance = np.linalg.inv(precision * loss.scales) * loss.scales
     certificate = witness.certificate

@@ -1,0 +1,143 @@
+"""Newton's method on the active blocks of a working set."""
+
+import numpy as np
+
+from polarfit.penalties.arrays import Array, largest
+from polarfit.problems.engines.kernels.sweeps import across_rays
+from polarfit.problems.engines.models import CoordinateModel, RadialModel
+from polarfit.problems.engines.working_set import WorkingSet
+
+# Past these numbers of blocks, a dense factor costs more than it saves.
+_MOST_FACTORED = {False: 2500, True: 600}
+
+
+class BlockNewton:
+    """A model step changes which blocks are active. Conjugate gradients then correct for what the model omits."""
+
+    def __init__(self, working: WorkingSet) -> None:
+        self.working = working
+        self.model: RadialModel | CoordinateModel | None = None
+        self._wasted = 0.0  # work spent on conjugate gradients since the model was built
+
+    @property
+    def tolerance(self) -> float:
+        """Ill-conditioned problems need round-off itself for accurate coefficients, and small ones can afford it."""
+        delicate = isinstance(self.model, RadialModel) and self.model.factored.least_pivot < 1e-4
+        return 2e-15 if delicate or self.working.objective.design.stored.size < 20_000 else 5e-12
+
+    def _current_model(self, rays: Array) -> RadialModel | CoordinateModel:
+        working, count = self.working, len(self.working.blocks)
+        if count > _MOST_FACTORED[working.objective.design.is_sparse] or working.eta.size * count > 1e8 * (
+            1 + 9 * working.is_plain
+        ):
+            if not isinstance(self.model, CoordinateModel):
+                self.model = CoordinateModel(working)
+        elif self.model is None or self._wasted > 6 + count * count / (12 * len(working.x)) + 30 * working.is_quadratic:
+            self.model, self._wasted = RadialModel(working, rays), 0.0
+        return self.model
+
+    def _conjugate_gradients(self, rays: Array, lengths: Array, imbalance: Array, reduction: float) -> Array:
+        working = self.working
+        model, hessian = self._current_model(rays), working.loss.hessian(working.eta)
+        model.prepare(rays, lengths)
+        active = (lengths != 0)[working.owner]
+        # The step need only be roughly right, so on a large, well-conditioned set single precision serves.
+        apply, adjoint = working.restricted(
+            active, single=self.tolerance > 1e-13 and working.eta.size * len(rays) > 1e5
+        )
+        bend = across = none = np.zeros(len(lengths))
+        if working.has_balls:
+            is_ball = (working.sizes > 1) & (lengths != 0)
+            bend = np.divide(working.bounds[1], lengths, out=np.zeros(len(lengths)), where=is_ball)
+            level = np.mean(working.loss.variance(working.eta)) / working.loss.weights.mean()
+            diagonal = np.add.reduceat(working.ridge + level * working.norms**2, working.starts[:-1]) / working.sizes
+            across = 1 / np.maximum(bend + diagonal, 1e-300)
+
+        def multiply(vector: Array) -> Array:
+            product = adjoint(hessian(apply(vector))) + working.ridge * vector
+            return product + across_rays(working.starts, rays, bend, vector, none) if working.has_balls else product
+
+        def precondition(vector: Array) -> Array:
+            radial = model.solve(working.along(rays, vector))
+            return across_rays(working.starts, rays, across, vector, radial) if working.has_balls else radial
+
+        step, residual = np.zeros(len(rays)), imbalance * active
+        direction = precondition(residual)
+        energy = first = residual @ direction
+        for iteration in range(500):
+            product = multiply(direction)
+            if not (curvature := direction @ product) > 0:
+                return step if iteration else direction
+            step += energy / curvature * direction
+            residual = residual - energy / curvature * product
+            preconditioned, previous = precondition(residual), energy
+            if (energy := residual @ preconditioned) <= reduction**2 * first:
+                break
+            direction = preconditioned + energy / previous * direction
+        # A fresh model of a smooth loss gains about two digits in an iteration.
+        self._wasted += max(iteration + 1 + 0.5 * np.log10(reduction), 0)
+        return step
+
+    def search(self, step: Array, rays: Array | None = None) -> bool:
+        """Move along the step if that lowers the objective. With `rays`, a block stops when it reaches 0."""
+        working, x = self.working, self.working.x
+        before = working.value(x, working.eta)
+        kinked = working.bounds[0] < working.bounds[1]
+        for length in 0.5 ** np.arange(8 if rays is not None else 40):
+            trial = x + length * step
+            if rays is not None:
+                trial[(kinked & (working.along(rays, trial) * working.along(rays, x) <= 0))[working.owner]] = 0
+            eta = working.apply(trial)
+            if working.value(trial, eta) <= before + 1e-14 * abs(before):
+                working.move_to(trial, eta)
+                return True
+        return False
+
+    def imbalance(self) -> tuple[Array, Array, Array, Array]:
+        """The rays, the lengths along them, the force less the nearest subgradient, and the force's scale."""
+        working = self.working
+        rays, (lower, upper) = working.rays(), working.bounds
+        lengths = working.along(rays, working.x)
+        slopes = np.clip(working.along(rays, working.force), lower, upper)
+        slopes = np.where(lengths > 0, upper, np.where(lengths < 0, lower, slopes))
+        sizes = working.objective.force_sizes(working.residual, working.variables // working.k)
+        sizes = sizes[np.arange(len(rays)), working.variables % working.k] + np.abs(working.force) + 1e-300
+        return rays, lengths, working.force - rays * slopes[working.owner], sizes
+
+    def solve(self, rough: bool = False) -> bool:
+        """Minimize over the working set, or if `rough`, far enough to see which other blocks matter."""
+        working, last, stalls, stuck = self.working, np.inf, 0, False
+        if not len(working.x):
+            return True
+        if working.is_linear and isinstance(model := self._current_model(working.rays()), RadialModel):
+            size = np.sqrt(np.vdot(working.residual * working.loss.inverse_weights, working.residual))
+            working.move_to(model.step(working.rays(), 1e-14 * size * working.norms))
+            if self.tolerance > 1e-13:
+                return True
+        for _ in range(200):
+            rays, lengths, imbalance, sizes = self.imbalance()
+            errors, tolerance = np.abs(imbalance) / sizes, 1e-4 if rough else self.tolerance
+            if (error := largest(errors)) <= tolerance:
+                return True
+            stalls += error > 0.5 * last and error < 1e-9
+            if stalls > (0 if error < 5e-13 else 4) or not np.isfinite(error):
+                return error < 1e-11
+            last = min(last, error) if error < 1e-9 else error
+            waiting = largest(errors[(lengths == 0)[working.owner]])
+            model = self._current_model(rays)
+            exact = working.is_linear and isinstance(model, RadialModel)
+            if exact or stuck or waiting > max(tolerance, 0.1 * error):
+                if working.has_balls and isinstance(model, RadialModel) and (stuck or model.is_turned(rays)):
+                    model = self.model = RadialModel(working, rays)
+                target = model.step(rays, 1e-14 * sizes[working.starts[:-1]])
+                if exact:
+                    working.move_to(target)
+                elif not self.search(target - working.x):
+                    self._wasted, stalls = np.inf, stalls + 1
+                stuck = False
+            else:
+                reduction = min(0.1, max(30 * error, 1e-5, 0.3 * tolerance / error))
+                step = self._conjugate_gradients(rays, lengths, imbalance, reduction)
+                if stuck := not self.search(step, rays):
+                    self._wasted = np.inf
+        return False

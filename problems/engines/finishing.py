@@ -1,0 +1,66 @@
+"""The common end of every engine: polish where needed, and let nothing out without a certificate."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from polarfit.penalties.arrays import Array, frozen, largest
+from polarfit.penalties.errors import ConvergenceError
+from polarfit.penalties.solver.certificate import TOLERANCE, Certificate, Witness
+from polarfit.penalties.solver.conic import solve_dual, solve_primal, solver_name
+from polarfit.penalties.solver.program import Point
+from polarfit.penalties.solver.solve import failure, polish
+from polarfit.problems.engines.blocks import Evaluation, certify, evaluate
+from polarfit.problems.fit import Fit
+from polarfit.problems.null_model import check_existence
+
+if TYPE_CHECKING:
+    from polarfit.problems.problem import Problem
+
+
+def is_settled(certificate: Certificate) -> bool:
+    """Whether an engine's own answer is so far inside the tolerance that it needs no polish."""
+    return certificate.kkt_residual <= 0.2 * TOLERANCE and certificate.relative_gap <= 0.2 * TOLERANCE
+
+
+def certified(problem: Problem, lam: float, method: str, witness: Witness) -> Fit:
+    fit = Fit.of(problem, lam, method, witness)
+    check_existence(problem, fit.x if fit.certificate.ok else None, penalized=lam > 0)
+    if not fit.certificate.ok:
+        raise ConvergenceError(failure(witness, f"the fit at lam = {lam:g}"), fit)
+    return fit
+
+
+def solve_conic(problem: Problem, lam: float, method: str = "cvxpy", solver: str | None = None) -> Fit:
+    program = problem.program.at(lam)
+    start, _ = (solve_dual if method == "dual" else solve_primal)(program, solver_name(solver))
+    witness = polish(program, start)
+    if not witness.certificate.ok and largest(program.C.extents) > 1e5:
+        # Past lambda_max nothing changes, and a witness at a moderate lam is not swamped by round-off.
+        moderate = 2 * problem.lambda_max() or 1 / largest(problem.program.C.extents)
+        if moderate < lam / 2:
+            return replace(solve_conic(problem, moderate, method, solver), lam=lam, witness_lam=moderate)
+    return certified(problem, lam, method, witness)
+
+
+def finish(problem: Problem, lam: float, method: str, start: Point, rounds: int = 6, on_face: bool = False) -> Fit:
+    """Polish and certify a point given in the problem's units. If it is too far off, the conic solver takes over."""
+    program = problem.program.at(lam)
+    witness = polish(program, program.from_natural(start), rounds, on_face)
+    return certified(problem, lam, method, witness) if witness.certificate.ok else solve_conic(problem, lam)
+
+
+def finish_product(problem: Problem, lams: Array, method: str, xs: Array, at: Evaluation | None = None) -> list[Fit]:
+    """Certify a row of `xs` at each lam in one pass, and polish only the rows that fall short."""
+    assert problem.blocks is not None
+    fits = []
+    certificates = certify(problem.blocks, lams, xs, at or evaluate(problem.objective, xs))
+    for lam, x, certificate in zip(lams.tolist(), frozen(xs), certificates):
+        if not (lam and problem.blocks.is_norm):
+            check_existence(problem, x if is_settled(certificate) else None, penalized=lam > 0)
+        settled = is_settled(certificate)
+        fits.append(
+            Fit(problem, lam, method, certificate, x) if settled else finish(problem, lam, method, problem.point_at(x))
+        )
+    return fits

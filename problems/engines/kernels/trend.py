@@ -1,0 +1,101 @@
+"""Piecewise linear fits on a given set of knots, in linear time."""
+
+import numpy as np
+
+from polarfit.penalties.arrays import Array
+from polarfit.problems.engines.kernels import compiled
+
+
+@compiled
+def _hat_moments(t: Array, y: Array, left: int, right: int, moments: Array) -> None:
+    """Sums over [left, right) of the products of the falling hat, the rising hat and y."""
+    falling = both = rising = y_falling = y_rising = 0.0
+    scale = 1 / (t[right] - t[left])
+    for i in range(left, right):
+        up = (t[i] - t[left]) * scale
+        down = 1 - up
+        falling, both, rising = falling + down * down, both + down * up, rising + up * up
+        y_falling, y_rising = y_falling + down * y[i], y_rising + up * y[i]
+    moments[0], moments[1], moments[2], moments[3], moments[4] = falling, both, rising, y_falling, y_rising
+
+
+@compiled
+def _fit_nodes(t: Array, y: Array, nodes: Array, v: Array, moments: Array) -> Array:
+    """The values at the nodes when each bends with multiplier v, by a tridiagonal solve."""
+    count = len(nodes)
+    diagonal, values = np.zeros(count), np.zeros(count)
+    for k in range(count - 1):
+        left, right = nodes[k], nodes[k + 1]
+        shear = (v[right] - v[left]) / (t[right] - t[left])
+        diagonal[k] += moments[left, 0]
+        values[k] += moments[left, 3] - shear
+        ratio = moments[left, 1] / diagonal[k]
+        diagonal[k + 1] = moments[left, 2] - ratio * moments[left, 1]
+        values[k + 1] = moments[left, 4] + shear - ratio * values[k]
+    values[-1] = (values[-1] + y[-1]) / (diagonal[-1] + 1)
+    for k in range(count - 2, -1, -1):
+        values[k] = (values[k] - moments[nodes[k], 1] * values[k + 1]) / diagonal[k]
+    return values
+
+
+@compiled
+def _bend(t: Array, nodes: Array, values: Array, k: int) -> float:
+    after = (values[k + 1] - values[k]) / (t[nodes[k + 1]] - t[nodes[k]])
+    return after - (values[k] - values[k - 1]) / (t[nodes[k]] - t[nodes[k - 1]])
+
+
+@compiled
+def add_knots(t: Array, y: Array, lam: float, x: Array, v: Array, sign: Array) -> int:
+    """One round of an active-set method for 0.5 ||y - x||^2 + lam * (total change of slope of x over t).
+
+    It finds the best x whose bends have the given signs, and its multiplier v. Each stretch between knots on which
+    |v| exceeds lam then gets a new knot. Returns how many were added.
+    """
+    n = len(y)
+    nodes, count, moments = np.empty(n, np.int64), 0, np.empty((n, 5))
+    for i in range(n):
+        if sign[i] or i == 0 or i == n - 1:
+            nodes[count], v[i], count = i, lam * sign[i], count + 1
+    now = np.empty(count)
+    for k in range(count):
+        now[k] = x[nodes[k]]
+        if k:
+            _hat_moments(t, y, nodes[k - 1], nodes[k], moments[nodes[k - 1]])
+    while True:
+        target = _fit_nodes(t, y, nodes[:count], v, moments)
+        # Every knot that would bend the wrong way is dropped at once, unless its neighbour just was.
+        kept, dropped = 1, False
+        wrong = np.zeros(count)
+        for k in range(1, count - 1):
+            have, want = sign[nodes[k]] * _bend(t, nodes, now, k), sign[nodes[k]] * _bend(t, nodes, target, k)
+            wrong[k] = want / (want - max(have, 0.0) - 1e-300) + 1e-300 if want <= 0 else 0.0
+        for k in range(1, count):
+            if wrong[k] > 0 and wrong[k] >= wrong[k - 1] and wrong[k] > wrong[k + 1]:
+                sign[nodes[k]], dropped = 0, True
+                _hat_moments(t, y, nodes[kept - 1], nodes[k + 1], moments[nodes[kept - 1]])
+            else:
+                nodes[kept], now[kept], kept = nodes[k], now[k], kept + 1
+        if not dropped:
+            break
+        count = kept
+    added = 0
+    for k in range(count - 1):
+        left, right = nodes[k], nodes[k + 1]
+        width = t[right] - t[left]
+        slope, shear, moment, start = (target[k + 1] - target[k]) / width, 0.0, 0.0, v[left]
+        x[left] = target[k]
+        # The multiplier is the double sum of the residuals, tilted to meet its value at the next knot.
+        for i in range(left + 1, right):
+            moment += shear * (t[i] - t[i - 1])
+            x[i], v[i] = target[k] + slope * (t[i] - t[left]), moment
+            shear += y[i] - x[i]
+        tilt = (v[right] - start - moment - shear * (t[right] - t[right - 1])) / width
+        peak, where = lam * (1 + 1e-13), -1
+        for i in range(left + 1, right):
+            v[i] += start + tilt * (t[i] - t[left])
+            if abs(v[i]) > peak:
+                peak, where = abs(v[i]), i
+        if where >= 0:
+            sign[where], added = np.sign(v[where]), added + 1
+    x[-1] = target[-1]
+    return added

@@ -1,0 +1,58 @@
+"""Engines for the graphical lasso and for matrix completion."""
+
+import numpy as np
+from scipy import sparse
+
+from polarfit.penalties.arrays import Array, largest
+
+
+def precision_by_columns(correlation: Array, bounds: Array) -> Array:
+    """Block coordinate ascent on the covariance, one lasso for each column (Friedman, Hastie and Tibshirani)."""
+    from polarfit.problems.engines.kernels.sweeps import covariance_sweep
+
+    # Shrinking toward the identity as far as the bounds allow gives a start that is feasible and definite.
+    off = ~np.eye(len(bounds), dtype=bool) & (correlation != 0)
+    share = (bounds[off] / np.abs(correlation[off])).min(initial=1.0)
+    covariance, slopes = correlation * (1 - share * off), np.zeros(bounds.shape)
+    for _ in range(2000):
+        if not covariance_sweep(correlation, bounds, covariance, slopes) > 3e-14:
+            break
+    precision = (np.eye(len(slopes)) - slopes) / (1 - np.einsum("ij,ij->i", slopes, covariance))[:, None]
+    return (precision + precision.T) / 2 * (precision != 0) * (precision.T != 0)
+
+
+def soft_impute(shape: tuple[int, int], positions: Array, values: Array, lam: float) -> Array:
+    """Accelerated proximal gradient on factors. Each step's matrix is sparse plus low rank, and its leading
+    singular vectors come from one subspace iteration on those of the last step.
+    """
+    (m, n), order, rng = shape, np.argsort(positions), np.random.default_rng(0)
+    (row, column), y = np.divmod(positions[order], n), values[order]
+    residual = sparse.csr_array((y.copy(), (row, column)), shape=shape)
+    left, right, seen = np.zeros((m, 0)), np.zeros((n, 0)), np.zeros(len(y))
+    old, basis, momentum, steps = (left, right, seen), np.zeros((n, 0)), 1.0, 0
+    probes = rng.normal(size=(n, 8)) / np.sqrt(n)
+    for _ in range(20_000):
+        momentum, previous = (1 + np.sqrt(1 + 4 * momentum**2)) / 2, momentum
+        weight = (previous - 1) / momentum
+        ahead = np.hstack([(1 + weight) * left, -weight * old[0]]), np.hstack([right, old[1]])
+        seen_ahead = (1 + weight) * seen - weight * old[2]
+        residual.data = y - seen_ahead
+        width = min(left.shape[1] + 6, m, n)
+        basis = np.hstack([basis[:, :width], rng.normal(size=(n, max(width - basis.shape[1], 0)))])
+        span = np.linalg.qr(residual @ basis + ahead[0] @ (ahead[1].T @ basis))[0]
+        basis, singular, turn = np.linalg.svd(residual.T @ span + ahead[1] @ (ahead[0].T @ span), full_matrices=False)
+        rank, old = np.count_nonzero(singular > lam), (left, right, seen)
+        left, right = span @ turn[:rank].T * (singular[:rank] - lam), basis[:, :rank]
+        seen = (
+            (left @ right.T).ravel()[positions[order]]
+            if rank * len(y) > m * n / 4
+            else np.einsum("ij,ij->i", left[row], right[column])
+        )
+        # Inner products of whole matrices are estimated from their action on a few fixed vectors.
+        now = left @ (right.T @ probes)
+        move = now - ahead[0] @ (ahead[1].T @ probes)
+        momentum = 1.0 if np.vdot(move, now - old[0] @ (old[1].T @ probes)) < 0 else momentum
+        steps = steps + 1 if largest(move) <= 2e-14 * max(largest(y), largest(now)) else 0
+        if steps > (3 if rank else 100):
+            break
+    return left @ right.T

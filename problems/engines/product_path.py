@@ -1,0 +1,161 @@
+"""Paths for products of intervals and balls, under any loss.
+
+Three nested sets keep the work down. Newton's method runs on a working set. Its solution is checked against
+a pool of likely blocks at each lam, and against all of X once for several lam.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from polarfit.penalties.arrays import Array, largest
+from polarfit.problems.engines.block_newton import BlockNewton
+from polarfit.problems.engines.blocks import Blocks, Evaluation, Layout, evaluate, times
+from polarfit.problems.engines.models import Factored
+from polarfit.problems.engines.working_set import WorkingSet
+from polarfit.problems.objective import Objective
+
+Batch = tuple[Array, Array, Evaluation | None]
+_BATCH = 10
+
+
+def gram_path(H: Array, pull: Array, blocks: Blocks, lams: Array, tolerance: Array) -> Array:
+    """The lasso at each lam from X'X and X'y alone."""
+    factored, count = Factored(H), len(pull)
+    lower, upper = times(lams[:, None], blocks.lower[:count]), times(lams[:, None], blocks.upper[:count])
+    xs, x, force = np.empty((len(lams), count)), np.zeros(count), pull.copy()
+    for row in range(len(lams)):
+        factored.minimize(x, force, lower[row], upper[row], tolerance)
+        xs[row] = x
+    return xs
+
+
+class _Pool:
+    """The blocks that are screened at every lam. Single precision is enough for that, and halves the traffic."""
+
+    def __init__(self, objective: Objective, layout: Layout, blocks: Array) -> None:
+        self.blocks, self.layout, k = blocks, layout.subset(blocks), objective.outputs
+        self.variables = self.layout.variables
+        features, place = np.unique(self.variables // k, return_inverse=True)
+        self._slots, self._norms = place * k + self.variables % k, np.ones(len(self.variables))
+        if objective.design.is_sparse:
+            self._columns = objective.feature_columns(features)
+            return
+        norms = objective.norms[features] + (objective.norms[features] == 0)
+        self._columns, self._norms = np.empty((objective.design.rows, len(features)), np.float32, "F"), norms[place]
+        for first in range(0, len(features), width := 1 + 200_000 // objective.design.rows):
+            part = slice(first, first + width)
+            np.multiply(objective.feature_columns(features[part]), 1 / norms[part], out=self._columns[:, part])
+
+    def forces(self, residual: Array) -> Array:
+        size = largest(residual) or 1.0
+        return (
+            size * self._norms * (self._columns.T @ (residual / size).astype(self._columns.dtype)).ravel()[self._slots]
+        )
+
+
+def _strongest(scores: Array, eligible: Array, count: int) -> Array:
+    found = np.flatnonzero(eligible)
+    return found if len(found) <= count else found[np.argpartition(-scores[found], count)[:count]]
+
+
+class ProductPath:
+    def __init__(self, objective: Objective, layout: Layout, start: Array | None = None) -> None:
+        self.objective, self.layout = objective, layout
+        self.working = WorkingSet(objective, layout)
+        self.newton = BlockNewton(self.working)
+        self.history: list[tuple[float, Array]] = []
+        self._whole: _Pool | None = None
+        if start is not None:
+            self.working.add(np.flatnonzero(layout.lengths(start[layout.variables])))
+            self.working.move_to(start[self.working.variables])
+
+    def _admit(self, pool: _Pool, forces: Array, lam: float) -> bool:
+        """If some block's force is at its bound, add it, and to save later calls those that are close."""
+        reach, working = pool.layout.critical_lams(forces), self.working
+        reach[working.chosen[pool.blocks]] = 0
+        if not (reach > 0.9999 * lam).any():
+            return False
+        close = reach > (0.9 if working.is_linear else 0.97) * lam
+        working.add(pool.blocks[_strongest(reach, close, max(30, len(working.blocks)))])
+        return True
+
+    def _extrapolate(self, lam: float) -> None:
+        """Continue the last solutions as a polynomial in log lam, for the blocks that stay clear of 0."""
+        working, past = self.working, self.history[-3:]
+        lams = np.array([entry[0] for entry in past])
+        if len(past) < 2 or working.is_linear or not lam or (np.diff(lams) >= 0).any():
+            return
+        if lams[-1] / lam > (lams[-2] / lams[-1]) ** 2:
+            return
+        xs, t = np.array([np.pad(x, (0, len(working.x) - len(x))) for _, x in past]), np.log(lams / lam)
+        line = xs[-1] - t[-1] * (xs[-1] - xs[-2]) / (t[-1] - t[-2])
+        curve = np.linalg.solve(np.vander(t, increasing=True).T, np.eye(len(t))[0]) @ xs
+        lived = np.all([working.lengths(x) != 0 for x in xs], axis=0)[working.owner]
+        self.newton.search(
+            (np.where(lived, curve, line) - working.x) * (working.lengths(working.x) != 0)[working.owner],
+            working.rays(),
+        )
+
+    def _solve(self, pool: _Pool, lam: float, expected: Array) -> Array:
+        """Solve at lam over the pool, whose `expected` forces suggest what will enter. Returns the actual forces."""
+        working = self.working
+        working.set_lam(lam)
+        self._extrapolate(lam)
+        self._admit(pool, expected, 0.98 * lam)
+        # Finishing before the working set is complete would waste Newton steps, unless one step is all it takes.
+        rough = not self.history and not working.is_linear
+        while True:
+            converged = self.newton.solve(rough)
+            forces = pool.forces(working.residual)
+            if not self._admit(pool, forces, lam) or not converged:
+                if not rough:
+                    self.history = [*self.history[-2:], (lam, working.x)]
+                    return forces
+                rough = False
+
+    def _choose_pool(self, forces: Array, lam: float) -> _Pool:
+        layout, working = self.layout, self.working
+        reach = layout.critical_lams(forces[layout.variables])
+        reach[working.chosen] = np.inf
+        count = 4 * len(working.blocks) + 100 + len(reach) // 100
+        if 4 * count > len(reach) or self.objective.design.stored.size < 200_000:
+            self._whole = self._whole or _Pool(self.objective, layout, np.arange(len(reach)))
+            return self._whole
+        return _Pool(self.objective, layout, np.sort(_strongest(reach, reach > 0.25 * lam, count)))
+
+    def _point(self) -> Array:
+        x = np.zeros(self.objective.size)
+        x[self.working.variables] = self.working.x
+        return x
+
+    def run(self, lams: Array) -> Iterator[Batch]:
+        """Solutions in batches, with the evaluation that shows them to be optimal over all blocks."""
+        objective, working, layout = self.objective, self.working, self.layout
+        forces = earlier = objective.forces(working.residual).ravel()
+        done, previous_lams = 0, [np.nan, np.nan]
+        while done < len(lams):
+            pool = self._choose_pool(forces, lams[min(done + _BATCH, len(lams)) - 1])
+            length = min(_BATCH * (3 if pool is self._whole else 1), 4_000_000 // objective.size)
+            batch = lams[done : done + max(1, length)]
+            recent, rows = [earlier[pool.variables], forces[pool.variables]], []
+            for lam in batch.tolist():
+                with np.errstate(invalid="ignore", divide="ignore"):
+                    ahead = np.divide(lam - previous_lams[1], previous_lams[1] - previous_lams[0])
+                expected = recent[1] + (ahead if 0 <= ahead <= 2 else 0) * (recent[1] - recent[0])
+                recent, previous_lams = [recent[1], self._solve(pool, lam, expected)], [previous_lams[1], lam]
+                rows.append((self._point(), working.eta, working.residual, working.chosen.copy()))
+            xs, etas, residuals, chosen = zip(*rows)
+            at = evaluate(objective, np.array(xs), (etas, residuals))
+            reach = layout.critical_lams(at.forces[:, layout.variables])
+            missed, good = (reach > batch[:, None] * (1 + 1e-13)) & ~np.array(chosen), len(batch)
+            if missed.any():
+                good = int(np.argmax(missed.any(axis=1)))
+                working.add(_strongest(np.fmax.reduce(reach), missed.any(axis=0), max(30, len(working.blocks))))
+                working.move_to(xs[good][working.variables])
+                self.history, previous_lams = [], [np.nan, np.nan]
+            last = min(good, len(batch) - 1)
+            earlier, forces = (at.forces[last - 1] if last else forces), at.forces[last]
+            if good:
+                yield batch[:good], np.array(xs[:good]), Evaluation(*(part[:good] for part in at))
+            done += good

@@ -1,0 +1,141 @@
+"""Direct proximal operators, for products and for sums whose proximal operators compose."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from polarfit.penalties.arrays import Array, Matrix
+from polarfit.penalties.factors.balls import Balls
+from polarfit.penalties.factors.base import Factor
+from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.factors.product import recession_cone
+from polarfit.penalties.normal_form import NormalForm
+from polarfit.problems.engines.blocks import times
+
+
+class Stage(NamedTuple):
+    """`shrink(point, scale)` applies one proximal operator in place, and returns the multiplier of `rows`."""
+
+    rows: Array
+    shrink: Callable[[Array, float], Array]
+
+
+class Plan(NamedTuple):
+    """Stages that give a proximal operator when applied in turn.
+
+    For a fused penalty, `chain` has the interval of each difference, and `each` the one interval of all variables.
+    """
+
+    stages: list[Stage]
+    rows: int
+    chain: Array | None = None
+    each: tuple[float, float] = (0.0, 0.0)
+
+    def prox(self, point: Array, scale: float) -> tuple[Array, Array]:
+        """The proximal operator of scale * h at the point, and the multiplier v that goes with it."""
+        point, v = point.copy(), np.zeros(self.rows)
+        for stage in self.stages:
+            v[stage.rows] = stage.shrink(point, scale)
+        return point, v
+
+
+def _projection_stage(factor: Factor, rows: Array, M: Matrix) -> Stage:
+    variables, signs = M.indices[M.indptr[rows]], M.data[M.indptr[rows]]
+
+    def shrink(point: Array, scale: float) -> Array:
+        scaled = factor.scaled(np.full(len(factor.sizes), scale)) if scale else recession_cone(factor)
+        multiplier = scaled.project(signs * point[variables])
+        point[variables] -= signs * multiplier
+        return multiplier
+
+    return Stage(rows, shrink)
+
+
+def fuse(y: Array, lower: Array, upper: Array) -> Array:
+    """The proximal operator of first differences with the given intervals, which may be infinite."""
+    from polarfit.problems.engines.kernels import chain
+
+    # No multiplier exceeds the total deviation, so wider intervals change nothing but the round-off.
+    widest = max(upper.max(), -lower.min())
+    if widest > 1e3 * np.abs(y[:: 1 + len(y) // 1000]).max():
+        reach = 2 * np.abs(y - y.mean()).sum() + 1e-300
+        lower, upper = np.maximum(lower, -reach), np.minimum(upper, reach)
+    x = np.empty(len(y))
+    chain.fuse(y, lower, upper, x, np.empty(len(y)), np.empty((2 * len(y) + 2, 3)))
+    chain.settle(y, lower, upper, x)
+    return x
+
+
+def _chain_stage(box: Intervals, rows: Array, M: Matrix) -> tuple[Stage, Array] | None:
+    """The stage for rows that are each a difference of neighbours, at most one for a pair."""
+    first = M.indptr[rows]
+    edges, signs = M.indices[first], M.data[first + 1]
+    neighbours = (M.indices[first + 1] == edges + 1) & (np.abs(signs) == 1) & (M.data[first] == -signs)
+    if not neighbours.all() or len(np.unique(edges)) < len(edges):
+        return None
+    ends = np.zeros((2, M.shape[1] - 1))
+    ends[:, edges] = np.sort(signs * np.array([box.lower, box.upper]), axis=0)
+
+    def shrink(point: Array, scale: float) -> Array:
+        fused = fuse(point, *times(scale, ends))
+        multiplier = signs * np.cumsum(fused - point)[edges]
+        point[:] = fused
+        return multiplier
+
+    return Stage(rows, shrink), ends
+
+
+def _ball_stages(balls: Balls, rows: Array, M: Matrix) -> list[Stage] | None:
+    """Groups that are nested or disjoint shrink from the inside out."""
+    members = np.split(M.indices[M.indptr[rows]], balls.starts[1:])
+    owner, depth = np.full(M.shape[1], -1), np.zeros(len(members), dtype=int)
+    for group in np.argsort(balls.sizes, kind="stable"):
+        inner, counts = np.unique(owner[members[group]], return_counts=True)
+        if (counts != balls.sizes[inner])[inner >= 0].any() or len(np.unique(members[group])) < balls.sizes[group]:
+            return None
+        owner[members[group]], depth[group] = group, depth[inner[inner >= 0]].max(initial=-1) + 1
+    layers = (depth == level for level in range(depth.max() + 1))
+    return [_projection_stage(Balls(balls.sizes[at], balls.radii[at]), rows[at[balls.block]], M) for at in layers]
+
+
+def _interval_plan(box: Intervals, rows: Array, M: Matrix) -> Plan | None:
+    """Fuse, and then threshold. One threshold for all variables keeps their order, and so the fusion's multiplier."""
+    length = np.diff(M.indptr)[rows]
+    single, pair = length == 1, length == 2
+    first = M.indptr[rows[single]]
+    if not (single | pair).all() or len(np.unique(M.indices[first])) < len(first):
+        return None
+    singles = Intervals(box.lower[single], box.upper[single])
+    stages = [_projection_stage(singles, rows[single], M)] if len(first) else []
+    if not pair.any():
+        return Plan(stages, M.shape[0])
+    ends = np.sort(M.data[first] * np.array([singles.lower, singles.upper]), axis=0)
+    chain = _chain_stage(Intervals(box.lower[pair], box.upper[pair]), rows[pair], M)
+    if chain is None or len(first) not in (0, M.shape[1]) or (ends != ends[:, :1]).any():
+        return None
+    return Plan([chain[0], *stages], M.shape[0], chain[1], (ends[0, 0], ends[1, 0]) if len(first) else (0.0, 0.0))
+
+
+@lru_cache(maxsize=2)
+def plan(form: NormalForm) -> Plan | None:
+    """The set's proximal operator, if it has a direct one."""
+    M, everything = form.M.sorted_indices(), np.arange(form.C.dim)
+    factors = [(factor, everything[at]) for factor, at in zip(form.C.factors, form.C.coordinates)]
+    if form.separable:
+        return Plan([_projection_stage(factor, rows, M) for factor, rows in factors], form.C.dim)
+    if form.hidden or not form.C.holds_origin or (np.abs(M.data) != 1).any():
+        return None
+    inner: Plan | None = Plan([], form.C.dim)
+    outer: list[Stage] | None = []
+    for factor, rows in factors:
+        if isinstance(factor, Intervals):
+            inner = _interval_plan(factor, rows, M)
+        elif isinstance(factor, Balls) and (np.diff(M.indptr)[rows] == 1).all():
+            outer = _ball_stages(factor, rows, M)
+        else:
+            return None
+    if inner is None or outer is None or (outer and inner.chain is not None):
+        return None
+    return inner._replace(stages=inner.stages + outer)

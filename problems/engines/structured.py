@@ -1,0 +1,74 @@
+"""Engines for denoising, where X is the identity and K has a structure that pays."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from polarfit.penalties.arrays import frozen, largest
+from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.sets.structure import Chain, Grid, LinearTrend
+from polarfit.penalties.solver.certificate import Certificate
+from polarfit.penalties.solver.program import Point
+from polarfit.penalties.solver.ties import Ties
+from polarfit.problems.engines import signals
+from polarfit.problems.engines.blocks import times
+from polarfit.problems.engines.finishing import finish, finish_product, is_settled
+from polarfit.problems.engines.prox_plan import fuse
+from polarfit.problems.fit import Fit
+
+if TYPE_CHECKING:
+    from polarfit.problems.problem import Problem
+
+
+def _solve_chain(problem: Problem, lam: float, interval: Chain) -> Fit:
+    from polarfit.problems.engines.kernels.chain import audit
+
+    y, (lower, upper) = np.ascontiguousarray(problem.loss.target[:, 0]), times(lam, np.reshape(interval, (2, 1)))
+    if np.isinf(lower) != np.isinf(upper) and 0 in interval:
+        x = isotonic_regression(y, increasing=interval[1] == 0).x
+    else:
+        x = fuse(y, lower, upper)
+    v = np.empty(len(y))
+    objective, gap, stationarity = audit(y, lower, upper, x, v)
+    certificate = Certificate(objective, gap, gap / (objective or 1), stationarity, 0.0, 0.0)
+    if is_settled(certificate):
+        return Fit(problem, lam, "chain", certificate, frozen(x), frozen(v[:-1]))
+    return finish(problem, lam, "chain", Point(x, v[:-1]))
+
+
+def _solve_image(problem: Problem, lam: float, shape: tuple[int, ...]) -> Fit:
+    estimate, *multipliers = signals.image(problem.loss.target[:, 0], shape, lam)
+    exists = np.moveaxis(np.indices(shape), 0, -1) < np.array(shape) - 1
+    v, x, D = np.stack(multipliers, axis=-1)[exists], estimate.ravel(), problem.form.A
+    # Neighbours that the iteration has brought within its own accuracy are tied exactly.
+    tied = np.abs(D @ x) <= 1e-11 * largest(x - x.mean())
+    return finish(problem, lam, "image", Point(Ties(D, tied, np.ones(len(x))).snap(x), v), on_face=len(x) > 2000)
+
+
+def solve_structured(problem: Problem, lam: float, previous: Fit | None) -> Fit | None:
+    """The fit, if one of these engines applies."""
+    if not problem.is_denoising:
+        return None
+    y, large = np.ascontiguousarray(problem.loss.target[:, 0]), problem.p > 2000
+    match problem.K.structure:
+        case Chain() as chain:
+            return _solve_chain(problem, lam, chain)
+        case LinearTrend(positions) if lam:
+            point = signals.linear_trend(y, positions, lam, previous.point if previous else None)
+            return finish(problem, lam, "knots", point, on_face=large)
+        case Grid(shape):
+            return _solve_image(problem, lam, shape)
+    form, box = problem.form, problem.form.C.factors[0]
+    if problem.prox_plan is not None:
+        x, v = problem.prox_plan.prox(y, lam)
+        if problem.blocks is not None:
+            return finish_product(problem, np.array([lam]), "prox", x[None])[0]
+        return finish(problem, lam, "prox", Point(x, v), on_face=large or not form.C.has_small_faces)
+    boxed = isinstance(box, Intervals) and box.dim == form.C.dim and box.bounded and (box.lower < box.upper).all()
+    if lam and boxed and isinstance(box, Intervals) and (width := signals.bandwidth(form)):
+        with np.errstate(all="ignore"):
+            return finish(problem, lam, "banded", signals.banded(y, form.A, lam * box.lower, lam * box.upper, width))
+    return None

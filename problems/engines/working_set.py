@@ -1,0 +1,167 @@
+"""A problem cut down to the blocks that have been seen to matter."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from polarfit.penalties.arrays import Array, Matrix, dense
+from polarfit.penalties.triplets import Triplets
+from polarfit.problems.engines.blocks import Layout, times
+from polarfit.problems.objective import Objective
+
+
+def _apply(columns: Matrix, slots: Array, outputs: int, x: Array) -> Array:
+    coef = np.zeros(columns.shape[1] * outputs, dtype=columns.dtype)
+    coef[slots] = x
+    return columns @ coef.reshape(-1, outputs)
+
+
+class WorkingSet:
+    """The chosen blocks, their columns of X, and the present point on them.
+
+    Attributes:
+        variables: the problem's variables in the chosen `blocks`, in the order of `x`.
+        starts, owner: where each block begins in x, and the block of each entry.
+        bounds: each block's interval at the present lam. A ball's is on its length.
+    """
+
+    def __init__(self, objective: Objective, layout: Layout) -> None:
+        self.objective, self.layout, self.loss, self.k = objective, layout, objective.loss, objective.outputs
+        self.is_quadratic = self.loss.name == "squared"
+        self.is_plain = self.is_quadratic and bool((self.loss.weights == 1).all())
+        self.chosen, self._place = np.zeros(len(layout.sizes), dtype=bool), np.full(len(objective.norms), -1)
+        self.blocks = self.sizes = self.variables = self.owner = self._slots = np.zeros(0, dtype=np.intp)
+        self.starts, self.has_balls, self.lam = np.zeros(1, dtype=np.intp), False, 0.0
+        self.x = self.force = self.ridge = self.norms = np.zeros(0)
+        self.bounds = np.zeros(0), np.zeros(0)
+        rows = objective.design.rows
+        self._buffer: Matrix = sparse.csc_array((rows, 0)) if objective.design.is_sparse else np.zeros((rows, 0))
+        self.columns = self._buffer
+        self._single = np.zeros(0, dtype=np.intp), np.zeros((rows, 0), dtype=np.float32)
+        self.move_to(self.x)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the optimality conditions are linear once the signs are known."""
+        return self.is_quadratic and not self.has_balls
+
+    def add(self, blocks: Array) -> None:
+        if not len(blocks := blocks[~self.chosen[blocks]]):
+            return
+        self.chosen[blocks] = True
+        variables, old = self.layout.variables_of(blocks), self.columns.shape[1]
+        features = np.unique(variables // self.k)
+        features = features[self._place[features] < 0]
+        self._place[features], width = old + np.arange(len(features)), old + len(features)
+        new = self.objective.feature_columns(features)
+        if sparse.issparse(new):
+            self.columns = sparse.hstack([self.columns, new], format="csc")
+        else:
+            if width > self._buffer.shape[1]:
+                self._buffer = np.empty((len(new), min(max(3 * width, 128), len(self._place))), order="F")
+                self._buffer[:, :old] = self.columns
+            self._buffer[:, old:width] = new
+            self.columns = self._buffer[:, :width]
+        sizes, zeros = self.layout.sizes[blocks], np.zeros(len(variables))
+        self.owner = np.concatenate([self.owner, np.repeat(len(self.blocks) + np.arange(len(blocks)), sizes)])
+        self.starts = np.concatenate([self.starts, self.starts[-1] + np.cumsum(sizes)])
+        self.blocks, self.variables = np.concatenate([self.blocks, blocks]), np.concatenate([self.variables, variables])
+        self.sizes = np.diff(self.starts)
+        self._slots = self._place[self.variables // self.k] * self.k + self.variables % self.k
+        self.x, self.has_balls = np.concatenate([self.x, zeros]), len(self.variables) > len(self.blocks)
+        self.ridge = self.objective.ridge * (self.variables < self.objective.coef_count)
+        self.norms = self.objective.norms[self.variables // self.k]
+        self.force = self.adjoint(self.residual) - self.ridge * self.x
+        self.set_lam(self.lam)
+
+    def set_lam(self, lam: float) -> None:
+        self.lam = lam
+        self.bounds = times(lam, self.layout.lower[self.blocks]), times(lam, self.layout.upper[self.blocks])
+
+    def apply(self, x: Array) -> Array:
+        return _apply(self.columns, self._slots, self.k, x)
+
+    def adjoint(self, residual: Array) -> Array:
+        return (self.columns.T @ residual).ravel()[self._slots]
+
+    def _unit_columns(self, wanted: Array) -> tuple[Array, Array]:
+        """A single-precision copy of the wanted columns, and perhaps a few more, scaled to unit norm."""
+        have, copy = self._single
+        missing = wanted[np.bincount(have, minlength=self.columns.shape[1])[wanted] == 0]
+        if len(have) + len(missing) > min(copy.shape[1], 1.15 * len(wanted)):
+            have, missing, copy = have[:0], wanted, np.empty((len(copy), 2 * len(wanted)), np.float32, order="F")
+        norms = np.ones(self.columns.shape[1])
+        norms[self._slots // self.k] = self.norms + (self.norms == 0)
+        copy[:, len(have) : len(have) + len(missing)] = self.columns[:, missing] / norms[missing]
+        self._single = np.concatenate([have, missing]), copy
+        return self._single[0], copy[:, : len(self._single[0])]
+
+    def restricted(self, active: Array, single: bool) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+        """`apply` and `adjoint` for the active variables alone, in single precision if asked."""
+        if not single or sparse.issparse(self.columns):
+            return self.apply, lambda residual: active * self.adjoint(residual)
+        have, columns = self._unit_columns(np.flatnonzero(np.bincount(self._slots[active] // self.k)))
+        place = np.zeros(self.columns.shape[1], dtype=np.intp)
+        place[have] = np.arange(len(have))
+        slots = np.where(active, place[self._slots // self.k] * self.k + self._slots % self.k, 0)
+        norms, used = self.norms * active, np.flatnonzero(active)
+        used_slots = slots[used]
+
+        def apply(x: Array) -> Array:
+            return _apply(columns, used_slots, self.k, (norms * x)[used])
+
+        return apply, lambda residual: norms * (columns.T @ residual.astype(np.float32)).ravel()[slots]
+
+    def move_to(self, x: Array, eta: Array | None = None) -> None:
+        self.x, self.eta = x, self.apply(x) if eta is None else eta
+        self.residual = self.loss.residual(self.eta)
+        self.force = self.adjoint(self.residual) - self.ridge * x
+
+    def along(self, rays: Array, vector: Array) -> Array:
+        """Each block's component along its ray."""
+        return np.add.reduceat(rays * vector, self.starts[:-1]) if self.has_balls else vector.copy()
+
+    def lengths(self, vector: Array) -> Array:
+        """The norm of each ball's part, and the signed value of each single variable."""
+        if not self.has_balls:
+            return vector
+        first = self.starts[:-1]
+        return np.where(self.sizes > 1, np.sqrt(np.add.reduceat(vector * vector, first)), vector[first])
+
+    def rays(self) -> Array:
+        """A unit direction in each block: that of x, or for a ball at 0, that of the force."""
+        if not self.has_balls:
+            return np.ones(len(self.x))
+        heading = np.where(self.lengths(self.x)[self.owner] != 0, self.x, self.force)
+        lengths = self.lengths(heading)[self.owner]
+        return np.divide(heading, lengths, out=(self.sizes**-0.5)[self.owner], where=lengths != 0)
+
+    def value(self, x: Array, eta: Array) -> float:
+        lengths = self.lengths(x)
+        slopes = np.where(lengths > 0, self.bounds[1], np.where(lengths < 0, self.bounds[0], 0.0))
+        return self.loss.value(eta) + float(slopes @ lengths + 0.5 * (self.ridge * x) @ x)
+
+    def variable_columns(self, first: int) -> Matrix:
+        """The change of the flattened predictor for each variable from `first` on."""
+        slots = self._slots[first:]
+        if self.k == 1:
+            in_order = np.array_equal(slots, np.arange(first, len(self.x)))
+            return self.columns[:, first:] if in_order else self.columns[:, slots]
+        if sparse.issparse(self.columns):
+            return sparse.kron(self.columns, sparse.eye_array(self.k), format="csc")[:, slots]
+        spread = np.zeros((len(self.columns), self.k, len(slots)))
+        spread[:, slots % self.k, np.arange(len(slots))] = self.columns[:, slots // self.k]
+        return spread.reshape(-1, len(slots))
+
+    def ray_columns(self, rays: Array, first: int) -> Matrix:
+        """The change of the flattened predictor along the ray of each block from `first` on."""
+        start = self.starts[first]
+        if not self.has_balls:
+            return self.variable_columns(start)
+        mixing = Triplets.picking(self.owner[start:] - first, len(self.blocks) - first, rays[start:]).tocsr()
+        if self.k == 1:
+            return dense((mixing.T @ self.variable_columns(start).T).T)
+        slots, width = self._slots[start:], self.columns.shape[1]
+        by_feature = Triplets.picking(slots, width * self.k).tocsr().T @ mixing
+        return dense(self.columns @ by_feature.reshape(width, -1).tocsr()).reshape(-1, mixing.shape[1])

@@ -1,0 +1,167 @@
+"""Every engine against the conic solver, or where that is too slow, against the optimality conditions."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from properties import assert_certified, regression
+from scipy import sparse
+from scipy.optimize import isotonic_regression
+from scipy.special import expit
+from test_losses import LOSSES, P, make
+
+import polarfit as pf
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def no_rescue(monkeypatch):
+    """The engine must get there by itself, since the polish would hide its faults."""
+    from polarfit.problems.engines import finishing
+
+    monkeypatch.setattr(finishing, "polish", None)
+
+
+def assert_matches_cvxpy(fit, method):
+    assert fit.method == method
+    assert_certified(fit)
+    np.testing.assert_allclose(fit.fitted, fit.problem.solve(fit.lam, "cvxpy").fitted, atol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["proximal", "coordinate"])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_first_order_methods_converge_by_themselves(loss, method):
+    fit = make(loss, pf.group_lasso([0, 1, 0, 1, 2, 3]), options=True).solve(0.3, method, record=True)
+    assert_matches_cvxpy(fit, method)
+    assert fit.history.gaps[-1] < 1e-9 * fit.history.gaps[0]
+    np.testing.assert_allclose(fit.history.iterates[-1], fit.coef, atol=1e-5)
+
+
+def test_plain_iteration_descends_and_acceleration_is_faster(rng):
+    X, y = regression(20, rng, rows=22)
+    problem = pf.Problem(X, y, pf.lasso(20))
+    plain, fast = (problem.solve(0.1, "proximal", accelerated=a, record=True).history.gaps for a in (False, True))
+    assert (np.diff(plain) <= 1e-12).all()
+    assert len(fast) < len(plain) / 2
+
+
+@pytest.mark.parametrize(
+    "K",
+    [
+        pf.slope(np.linspace(2, 0, P)),
+        pf.nuclear_norm((3, 2)),
+        pf.sparse_group_lasso([0, 1, 0, 1, 2, 2]) + pf.nonnegative(P),
+        pf.tree_lasso([-1, 0, 0, 1, 1, 2]),
+        pf.lasso(P) + 2 * pf.nearly_isotonic(P),
+        pf.isotonic(P) + pf.lasso(P),
+        pf.graph_fused_lasso([(1, 0), (3, 4), (4, 5)], weights=[1, 2, 3]),
+    ],
+    ids=repr,
+)
+def test_composed_proximal_operators(K, rng):
+    y = 3 * rng.normal(size=P)
+    np.testing.assert_allclose(pf.Problem(None, y, K).prox_plan.prox(y, 0.7)[0], K.prox(y, 0.7), atol=1e-12)
+    assert_matches_cvxpy(make("logistic", K).solve(1, "proximal"), "proximal")
+
+
+@pytest.mark.parametrize(
+    "K",
+    [pf.lasso(P, np.arange(P)) + pf.fused_lasso(P), pf.group_lasso([[0, 1, 2], [2, 3, 4, 5]]), pf.trend_filter(P)],
+    ids=repr,
+)
+@pytest.mark.parametrize("method", ["proximal", "coordinate"])
+def test_methods_refuse_sets_that_they_do_not_cover(K, method):
+    with pytest.raises(ValueError, match='method="auto"'):
+        pf.Problem(None, np.ones(P), K).solve(1, method)
+
+
+@pytest.mark.usefixtures("no_rescue")
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize(("n", "p", "density"), [(100, 3000, 1), (3000, 60, 1), (1500, 6000, 0.004)])
+def test_product_paths(rng, n, p, density, loss, size):
+    X = sparse.random_array((n, p), density=density, rng=rng, format="csc")
+    X = X.toarray() + rng.normal(size=(n, 1)) / 3 if density == 1 else X
+    signal = X @ (rng.normal(size=p) * (rng.random(p) < 0.1))
+    y = rng.random(n) < expit(2 * (signal - signal.mean()) / signal.std())
+    weights = rng.uniform(0.5, 2, n)
+    K = pf.group_lasso(np.arange(p) // size, 1.0)
+    problem = pf.Problem(X, y, K, loss, intercept=True, sample_weight=weights)
+    for fit in problem.path(problem.grid(25, 0.05)):
+        eta = X @ fit.coef + fit.intercept
+        residual = weights * (y - (expit(eta) if loss == "logistic" else eta))
+        pull, coef = (residual @ X).reshape(-1, size) / fit.lam, fit.coef.reshape(-1, size)
+        active = coef.any(axis=1)
+        assert abs(residual.sum()) < 1e-8
+        assert np.linalg.norm(pull, axis=1).max() < 1 + 1e-8
+        np.testing.assert_allclose(
+            pull[active], coef[active] / np.linalg.norm(coef[active], axis=1)[:, None], atol=1e-8
+        )
+
+
+@pytest.mark.parametrize(
+    "K", [pf.fused_lasso(120), pf.lasso(120) + pf.fused_lasso(120), pf.isotonic(120) + pf.lasso(120)], ids=repr
+)
+def test_fused_regression(rng, K):
+    for fit in pf.Problem(*regression(120, rng, rows=40), K, intercept=True).path([30, 3, 0.3]):
+        assert_matches_cvxpy(fit, "runs")
+
+
+@pytest.mark.parametrize(
+    ("K", "method"),
+    [
+        (pf.fused_lasso(120), "chain"),
+        (pf.nearly_isotonic(120), "chain"),
+        (pf.isotonic(120, increasing=False), "chain"),
+        (pf.trend_filter(120, 1, np.arange(120) ** 1.5), "knots"),
+        (pf.trend_filter(120, 3), "banded"),
+        (pf.total_variation((10, 12)), "image"),
+        (pf.lasso(120) + pf.fused_lasso(120), "prox"),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("tied", [False, True])
+def test_denoising(rng, K, method, tied):
+    y = np.sin(np.arange(120) / 9) + rng.normal(size=120)
+    for fit in pf.Problem(None, y.round() if tied else y, K).path([1e4, 20, 0.5, 1e-3]):
+        assert_matches_cvxpy(fit, method)
+        assert pf.degrees_of_freedom(fit) == pf.degrees_of_freedom(fit.problem.solve(fit.lam, "cvxpy"))
+
+
+@pytest.mark.usefixtures("no_rescue")
+def test_long_signals(rng):
+    y = np.linspace(0, 3, 200_000) + rng.normal(size=200_000)
+    expected = isotonic_regression(y).x
+    np.testing.assert_allclose(pf.Problem(None, y, pf.nearly_isotonic(len(y))).solve(1e9).coef, expected, atol=1e-11)
+    fit = pf.Problem(None, y, pf.fused_lasso(len(y))).solve(30)
+    multiplier, jumps = np.cumsum(fit.coef - y)[:-1], np.diff(fit.coef)
+    assert np.abs(multiplier).max() < 30 + 1e-7
+    np.testing.assert_allclose(multiplier[jumps != 0], 30 * np.sign(jumps[jumps != 0]), atol=1e-7)
+
+
+def test_large_graphical_lasso(rng):
+    S = np.cov(rng.normal(size=(40, 80)) * np.geomspace(0.1, 10, 80), rowvar=False)
+    T = pf.graphical_lasso(S, 0.3).precision
+    pull, edges = (np.linalg.inv(T) - S) / 0.3, (T != 0) & (np.eye(80) == 0)
+    assert np.abs(pull).max() < 1 + 1e-8
+    np.testing.assert_allclose(pull[T != 0], (np.sign(T) * edges)[T != 0], atol=1e-8)
+
+
+@pytest.mark.parametrize("lam", [1, 8, 500])
+def test_large_completion(rng, lam):
+    Y = rng.normal(size=(70, 3)) @ rng.normal(size=(3, 60)) + 0.3 * rng.normal(size=(70, 60))
+    Y[rng.random(Y.shape) < 0.6] = np.nan
+    Z = pf.complete_matrix(Y, lam).matrix
+    left, values, right = np.linalg.svd(np.where(np.isnan(Y), Z, Y), full_matrices=False)
+    np.testing.assert_allclose(left * np.maximum(values - lam, 0) @ right, Z, atol=1e-10)
+
+
+def test_the_quickstart_compiles_nothing():
+    code = "import runpy, sys; runpy.run_path('examples/quickstart.py'); assert 'numba' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, cwd=Path(__file__).parent.parent)
