@@ -107,6 +107,14 @@ def overlapping(rng, **design):
     return _cvxpy_path(rng, lambda: pf.group_lasso(groups), penalty, (200, 400), **design)
 
 
+def grid_regression(rng, **design):
+    def penalty(b):
+        picture = cp.reshape(b, (20, 20), order="C")
+        return cp.norm1(b) + sum(cp.sum(cp.abs(cp.diff(picture, axis=axis))) for axis in (0, 1)) / 4
+
+    return _cvxpy_path(rng, lambda: pf.lasso(400) + pf.total_variation((20, 20)) / 4, penalty, (200, 400), **design)
+
+
 def graphical(rng, **_):
     p, lam = 300, 0.03
     S = np.corrcoef(simulate(500, p, rng)[0].T)
@@ -153,5 +161,6 @@ WORKLOADS = {
     "image": lambda rng, **_: image(rng, False, 256),
     "image-isotropic": lambda rng, **_: image(rng, True, 256),
     "completion": completion,
-    "no-prox": overlapping,
+    "no-prox-grid": grid_regression,
+    "no-prox-overlap": overlapping,
 }

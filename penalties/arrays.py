@@ -15,7 +15,7 @@ EPS = float(np.finfo(float).eps)
 
 def largest(values: ArrayLike) -> float:
     """The greatest magnitude, and 0 when there are no values."""
-    return float(np.abs(values).max(initial=0.0))
+    return float(np.maximum.reduce(np.abs(values), axis=None, initial=0.0))
 
 
 def dense(matrix: Matrix) -> Array:

@@ -44,7 +44,9 @@ def solve_saddle(
     softness, size = softness.tocsr(), width + rays
     diagonal, J = softness.diagonal(), sparse.hstack([G, -radial], format="csr") if rays else G
     # A row that is soft enough can be eliminated without losing the damping in round-off.
-    soft = (np.diff(softness.indptr) == 1) & (diagonal * damping > 1e-15)
+    orthogonal = sparse.issparse(T) and (np.diff(T.tocsr().indptr) <= 1).all()
+    least_curvature = damping + (T.power(2).sum(axis=0).min(initial=1) if orthogonal else 0)
+    soft = (np.diff(softness.indptr) == 1) & (diagonal * least_curvature > 1e-15)
     if sparse.issparse(T) and T.nnz > 0.1 * T.shape[0] * width:
         T = dense(T)
     order, filled = size + np.count_nonzero(~soft), J.nnz + (T.nnz if sparse.issparse(T) else width * min(T.shape))

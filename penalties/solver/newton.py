@@ -11,7 +11,7 @@ ROUND_OFF = 16 * EPS
 _FIRST_REGULARIZATION, _LAST_REGULARIZATION = 1e-8, 1e-24
 
 
-def newton(start: Witness, patience: int = 4) -> Witness:
+def newton(start: Witness, patience: int = 3) -> Witness:
     """The best point reached, snapped to its face. Gives up after `patience` steps that bring no gain."""
     program, witness = start.program, start
     best: Witness | None = None
@@ -40,6 +40,7 @@ def newton(start: Witness, patience: int = 4) -> Witness:
             best = witness
         # Slow progress on a settled face means that the regularization hides a real direction.
         slow = face == last_face and 0.01 * last_error < error < 10 * last_error and error > ROUND_OFF
+        slow &= regularization * max(move, largest(v - multiplier)) > 1e-4 * witness.certificate.kkt_residual
         if slow and not converging and regularization > _LAST_REGULARIZATION and (gained or best.error > 1e-13):
             regularization *= 1e-4
         elif not gained:

@@ -13,7 +13,7 @@ from polarfit.penalties.solver.restriction import Restriction
 
 # Worth another round, although the certificate asks for less.
 SETTLED = 1e-12
-_STIFFNESS = (1e2, 1e3, 1e4, 1e5, 1e6, 1e6, 1e7, 1e7, 1e8, 1e8, 1e5, 1e9, 1e10)
+_STIFFNESS = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e6, 1e12, 1e8)
 
 
 def _cross_examine(witness: Witness) -> Witness:
@@ -44,13 +44,16 @@ def polish(program: Program, start: Point | None, rounds: int = len(_STIFFNESS),
         best = newton(current)
         if best.error < 1e-3 * current.error:
             current = best
-        for stiffness in _STIFFNESS[:rounds]:
-            if best.error <= SETTLED or (best.certificate.ok and stiffness > 1e4):
+        tried = current.error
+        for done, stiffness in enumerate(_STIFFNESS[:rounds], 1):
+            if best.error <= SETTLED or (best.certificate.ok and stiffness > 1e5):
                 break
             current = multiplier_step(current, stiffness)
             if not np.isfinite(current.imbalance).all():
                 break
-            best = min(best, newton(current), key=lambda witness: witness.error)
+            # On a large problem, another attempt is worth its cost only from a much better start.
+            if len(program.units) < 200 or current.error < max(0.01 * tried, 0.3 * TOLERANCE) or done == rounds:
+                best, tried = min(best, newton(current), key=lambda witness: witness.error), current.error
         return _cross_examine(best) if program.C.has_curved_cones and best.certificate.ok else best
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from polarfit.penalties.arrays import Array, as_count
-from polarfit.penalties.solver.program import Point
+from polarfit.problems.engines.continuation import continue_from
 from polarfit.problems.engines.finishing import finish, finish_product, solve_conic
 from polarfit.problems.engines.first_order import solve_coordinate, solve_proximal
 from polarfit.problems.engines.structured import solve_structured
@@ -68,10 +68,7 @@ def _solve_one(problem: Problem, lam: float, method: str, previous: Fit | None, 
         return _products(problem, np.array([lam]), start)[0]
     if method == "proximal" or problem.prox_plan is not None:
         return solve_proximal(problem, lam, start, **options)
-    if previous is None:
-        return solve_conic(problem, lam)
-    x, v, _ = previous.point
-    return finish(problem, lam, "newton", Point(x, v * (lam / (previous.witness_lam or previous.lam or 1))), rounds=3)
+    return continue_from(problem, lam, previous)
 
 
 def solve_all(problem: Problem, lams: Array, method: str, ridge_ratio: float = 0.0, **options: Any) -> list[Fit]:

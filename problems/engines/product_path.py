@@ -16,7 +16,7 @@ from polarfit.problems.engines.working_set import WorkingSet
 from polarfit.problems.objective import Objective
 
 Batch = tuple[Array, Array, Evaluation | None]
-_BATCH = 10
+_BATCH = 17
 
 
 def gram_path(H: Array, pull: Array, blocks: Blocks, lams: Array, tolerance: Array) -> Array:
@@ -136,7 +136,7 @@ class ProductPath:
         done, previous_lams = 0, [np.nan, np.nan]
         while done < len(lams):
             pool = self._choose_pool(forces, lams[min(done + _BATCH, len(lams)) - 1])
-            length = min(_BATCH * (3 if pool is self._whole else 1), 4_000_000 // objective.size)
+            length = min(_BATCH * (2 if pool is self._whole else 1), 4_000_000 // objective.size)
             batch = lams[done : done + max(1, length)]
             recent, rows = [earlier[pool.variables], forces[pool.variables]], []
             for lam in batch.tolist():

@@ -33,7 +33,7 @@ def lasso_bounds(problem: Problem) -> tuple[Array, Array] | None:
 
 def changes(before: Piece, after: Piece) -> list[tuple[int, int]]:
     """The actions at the knot between two pieces, with exits first."""
-    changed = np.flatnonzero(before.support != after.support)
+    changed = (before.support != after.support).nonzero()[0]
     return sorted(((j, 1 if after.support[j] else -1) for j in changed.tolist()), key=lambda action: action[1])
 
 

@@ -77,7 +77,7 @@ def covariance_sweep(S: Array, bounds: Array, W: Array, slopes: Array) -> float:
                     subtract(pull, move, W[i])
                     biggest = max(biggest, abs(move))
             first = biggest if sweep == 0 else first
-            if biggest <= max(0.1 * first, 1e-15):
+            if biggest <= max(0.25 * first, 1e-15):
                 break
         worst = max(worst, first)
         for i in range(p):
