@@ -14,7 +14,12 @@ from polarfit.inference.risk.degrees import (
 )
 from polarfit.inference.risk.jacobian import jacobian, leverages
 from polarfit.inference.risk.noise import estimate_sigma
+from polarfit.inference.risk.tuning import Tuning, tune
 from polarfit.inference.testing.covariance import covariance_test
+from polarfit.inference.testing.kac_rice import TestResult, kac_rice_test
+from polarfit.inference.testing.resampling import Stability, multi_split, relaxed_fit, stability_selection
+from polarfit.inference.testing.selective import selective_intervals
+from polarfit.inference.testing.sequential import forward_stepwise, forward_stop, spacing_test
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.named.coordinates import (
     adaptive_lasso,
@@ -81,7 +86,10 @@ __all__ = [
     "SecondOrderCone",
     "SolverReport",
     "SpectralBall",
+    "Stability",
     "Subspace",
+    "TestResult",
+    "Tuning",
     "adaptive_lasso",
     "basis_pursuit",
     "check_kkt",
@@ -92,6 +100,8 @@ __all__ = [
     "dantzig_selector",
     "degrees_of_freedom",
     "estimate_sigma",
+    "forward_stepwise",
+    "forward_stop",
     "from_constraints",
     "from_support",
     "fused_lasso",
@@ -104,26 +114,33 @@ __all__ = [
     "hull",
     "isotonic",
     "jacobian",
+    "kac_rice_test",
     "lasso",
     "latent_group_lasso",
     "leverages",
+    "multi_split",
     "nearly_isotonic",
     "nonnegative",
     "nuclear_norm",
     "penalized_matrix_decomposition",
     "product",
     "randomized_divergence",
+    "relaxed_fit",
     "row_groups",
+    "selective_intervals",
     "sign_constraints",
     "simulated_degrees_of_freedom",
     "slope",
+    "spacing_test",
     "sparse_cca",
     "sparse_group_lasso",
     "sparse_pca",
+    "stability_selection",
     "sure",
     "total_variation",
     "tree_lasso",
     "trend_filter",
+    "tune",
     "validate_solver",
     "write_battery",
 ]

@@ -95,6 +95,12 @@ def as_scale(value: Any, name: str, positive: bool = False, infinite: bool = Fal
     return float(number)
 
 
+def as_fraction(value: Any, name: str) -> float:
+    if not 0 < (number := as_scale(value, name)) < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, but is {number:g}")
+    return number
+
+
 def as_count(value: Any, name: str, least: int = 1) -> int:
     try:
         count = operator.index(value)

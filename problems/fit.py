@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from polarfit.problems.problem import Problem
 
 
+class TunedLam(float):
+    """A lam that was chosen from y. A fit at it remembers that."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Result):
     """A solution of `problem` at `lam`, with the `certificate` that proves it and the `method` that found it.
@@ -39,6 +43,7 @@ class Fit(Result):
     v: Array | None = None  # the multiplier; for a product set it follows from x
     lag: Array | None = None
     witness_lam: float | None = None  # a smaller lam with the same solution, at which v was found
+    independent: bool = False  # whether the engine has seen that the active columns are independent
     history: History | None = None
     tuned: bool = False  # whether lam was chosen from this y, which voids inference at a fixed lam
 

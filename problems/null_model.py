@@ -10,11 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, largest
-from polarfit.penalties.conic_data import cvxpy_lock, lower_level_cone
+from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.factors.intervals import Intervals
-from polarfit.penalties.factors.product import Factors, generated_cone
-from polarfit.penalties.normal_form import NormalForm
 from polarfit.penalties.solver import queries
 from polarfit.penalties.solver.conic import run, solve_primal
 from polarfit.penalties.solver.restriction import independent_rows
@@ -25,19 +23,12 @@ if TYPE_CHECKING:
     from polarfit.problems.problem import Problem
 
 
-def _generated_form(form: NormalForm) -> NormalForm:
-    """The cone that K generates. As a penalty it imposes h_K(b) = 0."""
-    if form.C.holds_origin:
-        return NormalForm(form.dim, form.M, Factors([generated_cone(f) for f in form.C.factors]), True)
-    return lower_level_cone(form).compose(sparse.eye_array(form.dim + 1, form.dim, format="csr")).finish()
-
-
 def refuse_divergence(problem: Problem, penalized: bool) -> None:
     """Raise if the loss falls for ever along a direction that costs nothing in the penalty."""
     objective = problem.objective
     if objective.loss.divergence is None or problem.ridge:
         return
-    program = problem.program_for(_generated_form(problem.form)) if penalized else problem.program.at(0)
+    program = problem.program_for(queries.generated_form(problem.form)) if penalized else problem.program.at(0)
     with cvxpy_lock:
         x = cp.Variable(len(program.units))
         changes = objective.predictor_changes(sparse.diags_array(program.units[: program.lead], format="csr"))
@@ -92,7 +83,7 @@ def lambda_max(problem: Problem) -> float:
     plain_intercept = not problem.intercept or problem.loss.name == "squared" or not problem.loss.offset.any()
     if problem.blocks is not None and problem.blocks.is_norm and plain_intercept:
         return _for_product(problem, problem.blocks)
-    program = problem.program_for(_generated_form(form))
+    program = problem.program_for(queries.generated_form(form))
     linear = all(isinstance(f, Intervals) and (f.lower == -f.upper).all() for f in program.C.factors)
     witness = polish(program, None if linear else solve_primal(program)[0])
     check_existence(problem, witness.natural.x if witness.certificate.ok else None, penalized=True)

@@ -48,6 +48,15 @@ class Objective(Smooth):
         eta = self.design.apply(x[: self.coef_count].reshape(-1, self.outputs))
         return eta + x[self.coef_count : self.size] if self.intercept else eta
 
+    def predictors(self, xs: Array) -> Array:
+        """The predictor for each row of `xs`, in one pass over X."""
+        count, k = len(xs), self.outputs
+        etas = self.design.apply(
+            xs[:, : self.coef_count].reshape(count, -1, k).transpose(1, 0, 2).reshape(-1, count * k)
+        )
+        etas = etas + xs[:, self.coef_count :].ravel() if self.intercept else etas
+        return np.ascontiguousarray(etas.reshape(-1, count, k).transpose(1, 0, 2))
+
     def residual(self, x: Array, lag: Array | None = None) -> Array:
         eta = self.predictor(x)
         residual = self.loss.residual(eta)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from functools import cached_property
 from typing import Any
 
@@ -27,7 +28,7 @@ from polarfit.problems.engines import dispatch
 from polarfit.problems.engines.blocks import Blocks
 from polarfit.problems.engines.prox_plan import Plan, plan
 from polarfit.problems.exact.path import ExactPath, exact_path
-from polarfit.problems.fit import Fit
+from polarfit.problems.fit import Fit, TunedLam
 from polarfit.problems.losses import LOSSES
 from polarfit.problems.objective import Objective
 from polarfit.problems.path import Path
@@ -91,6 +92,7 @@ class Problem:
         matrix = None if X is None else read_matrix(X, "X")
         shape: tuple[int, ...] = (len(y), len(y)) if matrix is None else matrix.shape
         self.n, self.p = shape
+        self.index = next((a.index.to_series() for a in (X, y) if isinstance(a, pd.Series | pd.DataFrame)), None)
         check_rows(self.n, X=X, y=y, sample_weight=sample_weight, offset=offset)
         weights = np.ones(self.n)
         if sample_weight is not None:
@@ -241,21 +243,25 @@ class Problem:
     def label(self, values: Array, name: str) -> Any:
         return labelled(values, self.labels, self.output_labels, name)
 
-    def least_squares_data(self, purpose: str) -> tuple[Array, Array]:
-        """Dense X and y with the weights, intercept, standardization and ridge folded in."""
-        if self.loss.name != "squared" or not self.loss.is_vector:
-            raise ValueError(f"{purpose} needs the squared loss with one response, not the {self.loss.name} loss")
-        if (self.n + self.p * (self.ridge > 0)) * self.p > max(
-            DENSE_ENTRIES, self.n * self.p * (not self.design.is_sparse)
-        ):
+    def least_squares_data(
+        self, purpose: str, stacked: bool = False, columns: Any = slice(None)
+    ) -> tuple[Array, Array]:
+        """Dense X and y with the weights, intercept, standardization and ridge folded in.
+
+        If `stacked`, a matrix response is allowed, and is flattened by rows.
+        """
+        k, width = self.loss.outputs, self.p if isinstance(columns, slice) else len(columns)
+        if self.loss.name != "squared" or (k > 1 and not stacked):
+            raise ValueError(f"{purpose} needs the squared loss with one response, not {self!r}")
+        held = 0 if self.design.is_sparse else self.n * self.p
+        if (self.n + width * (self.ridge > 0)) * width * k * k > max(DENSE_ENTRIES, held):
             raise ValueError(f"{purpose} needs X as a dense matrix of at most {DENSE_ENTRIES:,} entries; use path")
-        root, loss = np.sqrt(self.loss.weights), self.objective.loss
-        X, y = self.design.columns(), root * loss.target[:, 0]
-        X *= root[:, None]
-        if self.intercept:
-            y -= root * (root @ y) / (root @ root)
+        root, loss = np.sqrt(self.loss.w), self.objective.loss
+        X, y = self.design.columns(columns), (root * (loss.target - (loss.baseline() if self.intercept else 0))).ravel()
+        X *= root
+        X = np.kron(X, np.eye(k)) if k > 1 else X
         if self.ridge:
-            return np.vstack([X, np.sqrt(self.ridge) * np.eye(self.p)]), np.concatenate([y, np.zeros(self.p)])
+            return np.vstack([X, np.sqrt(self.ridge) * np.eye(width * k)]), np.pad(y, (0, width * k))
         return X, y
 
     def primal(self, lam: float) -> cp.Problem:
@@ -286,7 +292,8 @@ class Problem:
                 `record`, which keeps their iterates in `fit.history`, and `iterations`, the most that they
                 take before Newton's method finishes.
         """
-        return dispatch.solve_all(self, np.array([as_scale(lam, "lam")]), method, **options)[0]
+        (fit,) = dispatch.solve_all(self, np.array([as_scale(lam, "lam")]), method, **options)
+        return dataclasses.replace(fit, tuned=True) if isinstance(lam, TunedLam) else fit
 
     def solve_bound(self, bound: float) -> Fit:
         """Minimize the loss subject to h_K(b) <= bound.

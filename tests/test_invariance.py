@@ -1,8 +1,7 @@
 """Changes of the data whose effect on the answer is known exactly."""
 
-import _thread
-import threading
-import time
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import cvxpy as cp
@@ -95,11 +94,15 @@ def test_one_problem_from_several_threads(fit, method):
     np.testing.assert_allclose(found, fit.problem.path(lams).coefs, atol=1e-10)
 
 
-def test_interrupt_reaches_the_caller_while_the_conic_solver_runs():
-    from polarfit.penalties.solver.conic import _in_background
+INTERRUPTED = """
+import _thread, signal, threading, time
+from polarfit.penalties.solver.conic import _in_background
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.1, _thread.interrupt_main).start()
+_in_background(time.sleep, 600)
+"""
 
-    finished = threading.Event()
-    threading.Timer(0.1, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
-        _in_background(lambda: (time.sleep(5), finished.set()))
-    assert not finished.is_set()
+
+def test_interrupt_reaches_the_caller_while_a_native_solver_runs():
+    result = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True, timeout=120)
+    assert "KeyboardInterrupt" in result.stderr

@@ -74,7 +74,7 @@ def _judge(candidate: Candidate, exact: Fit, tolerance: float) -> tuple[bool, fl
     # Both objectives are rounded, so the bound allows for that.
     excess = candidate.objective - exact.objective + exact.certificate.gap
     gap = max(excess, 0.0) + 4 * EPS * abs(exact.objective) if infeasibility <= tolerance else np.inf
-    scale = max(exact.objective - problem.loss.saturated_value(), tolerance * unit)
+    scale = max(exact.objective - problem.loss.saturated_terms().sum(), tolerance * unit)
     size = max(1.0, largest(best / candidate.units))
     pull = float(candidate.force[:count] @ candidate.feasible[:count]) if not candidate.overflows else np.inf
     violations = {

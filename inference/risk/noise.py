@@ -15,10 +15,16 @@ from polarfit.problems.problem import Problem
 
 def least_squares_noise(problem: Problem) -> tuple[float, int]:
     """sigma from the residual of least squares on all columns, and its degrees of freedom."""
-    X, y = (problem.with_ridge(0) if problem.ridge else problem).least_squares_data("the estimate of sigma")
+    if problem.is_identity:
+        raise ValueError(
+            "sigma cannot be estimated with X=None, which leaves no residual degrees of freedom; pass sigma"
+        )
+    X, y = (problem.with_ridge(0) if problem.ridge else problem).least_squares_data(
+        "the estimate of sigma", stacked=True
+    )
     X /= np.maximum(np.linalg.norm(X, axis=0), 1e-300)
     coef, _, rank, _ = linalg.lstsq(X, y, cond=1e-11, lapack_driver="gelsy", check_finite=False)
-    freedom = observations(problem) - problem.intercept - int(rank)
+    freedom = observations(problem) - problem.intercept * problem.loss.outputs - int(rank)
     if freedom < 1:
         raise ValueError(
             "sigma cannot be estimated, since least squares leaves no residual degrees of freedom; "

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import cvxpy as cp
@@ -22,7 +23,7 @@ class Cone(Factor):
         """A matrix that maps this cone onto its dual cone."""
         return sparse.eye_array(self.dim, format="csr")
 
-    @property
+    @cached_property
     def from_dual(self) -> Matrix:
         """The inverse of `to_dual`, which has one entry in each row and column."""
         return self.to_dual.T.power(-1).tocsr()

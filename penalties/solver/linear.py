@@ -9,6 +9,8 @@ from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
 
 
 def _solve_dense(P: Array, J: Array, softness: Array, right: Array) -> Array:
+    if not len(right):
+        return right
     if not len(J):
         *_, solution, failed = lapack.dposv(P, right)
         if not failed:

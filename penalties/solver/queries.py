@@ -6,6 +6,7 @@ from scipy import sparse
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.conic_data import lower_level_cone
 from polarfit.penalties.errors import NoMinimizerError
+from polarfit.penalties.factors.product import Factors, generated_cone
 from polarfit.penalties.normal_form import Lowered, NormalForm
 from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.program import Program
@@ -59,23 +60,41 @@ def gauge(form: NormalForm, u: Array) -> float:
     if form.separable and form.holds_origin:
         v = form.A @ u
         return np.inf if np.count_nonzero(v) < np.count_nonzero(u) else largest(form.C.gauges(v))
-    if not u.any():
-        return 0.0
-    program, reader = fixed_last(lower_level_cone(form), Linear(-u), 1.0)
+    return gauge_with_maximizer(form, u)[0] if u.any() else 0.0
+
+
+def gauge_with_maximizer(form: NormalForm, u: Array) -> tuple[float, Array]:
+    program, slope = fixed_last(lower_level_cone(form), Linear(-u), 1.0)
     try:
         witness = solve_certified(program, "the gauge")
     except NoMinimizerError:
-        return np.inf
+        return np.inf, u
+    x, v, _ = witness.natural
     # A multiplier at round-off means that u lies in a direction in which K is unbounded.
-    return (
-        0.0 if abs(witness.certificate.objective) <= 1e-13 * program.value_unit else -float(reader @ witness.natural.v)
-    )
+    negligible = abs(witness.certificate.objective) <= 1e-13 * program.value_unit
+    return 0.0 if negligible else -float(slope @ v), x[: form.dim]
+
+
+def generated_form(form: NormalForm) -> NormalForm:
+    """The cone that K generates. As a penalty it imposes h_K(b) = 0."""
+    if form.C.holds_origin:
+        return NormalForm(form.dim, form.M, Factors([generated_cone(f) for f in form.C.factors]), True)
+    return lower_level_cone(form).compose(sparse.eye_array(form.dim + 1, form.dim, format="csr")).finish()
 
 
 def reach(form: NormalForm) -> float:
     """The order of magnitude of the set's bounded part."""
     program = Program(Distance.euclidean(np.zeros(form.dim), 1.0), form.M, form.C)
     return largest(program.C.extents)
+
+
+def moreau_witness(form: NormalForm, point: Array, scale: float = 1.0) -> Witness:
+    size = max(largest(point), 0.0 if form.holds_origin else scale * reach(form)) or 1.0
+    program = Program(Distance.euclidean(point, size), form.M, form.C).at(scale)
+    try:
+        return solve_certified(program, "the projection", solvable=form.holds_origin)
+    except NoMinimizerError:
+        raise ValueError(_EMPTY) from None
 
 
 def moreau(form: NormalForm, point: Array, scale: float = 1.0) -> tuple[Array, Array]:
@@ -85,12 +104,7 @@ def moreau(form: NormalForm, point: Array, scale: float = 1.0) -> tuple[Array, A
         return projection, point - projection
     if form.holds_origin and not point.any():
         return point.copy(), point.copy()
-    size = max(largest(point), 0.0 if form.holds_origin else scale * reach(form)) or 1.0
-    program = Program(Distance.euclidean(point, size), form.M, form.C).at(scale)
-    try:
-        x, v, _ = solve_certified(program, "the projection", solvable=form.holds_origin).natural
-    except NoMinimizerError:
-        raise ValueError(_EMPTY) from None
+    x, v, _ = moreau_witness(form, point, scale).natural
     remainder = x[: form.dim]
     return np.where(remainder == 0, point, form.A.T @ v), remainder
 

@@ -11,8 +11,8 @@ from polarfit.penalties.solver.newton import newton
 from polarfit.penalties.solver.program import Point, Program
 from polarfit.penalties.solver.restriction import Restriction
 
-# Worth another round, although the certificate asks for less.
-SETTLED = 1e-12
+# On the right face Newton's method gets this far. Short of it, tiny coefficients may belong at 0.
+SETTLED = 1e-13
 _STIFFNESS = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e6, 1e12, 1e8)
 
 
@@ -39,7 +39,7 @@ def polish(program: Program, start: Point | None, rounds: int = len(_STIFFNESS),
         current = Witness(program, start or program.origin)
         if not np.isfinite(current.imbalance).all():
             current = Witness(program, program.origin)
-        if on_face and current.error <= (20 * SETTLED if program.C.has_small_faces else TOLERANCE):
+        if on_face and current.error <= (0.2 * TOLERANCE if program.C.has_small_faces else TOLERANCE):
             return current
         best = newton(current)
         if best.error < 1e-3 * current.error:

@@ -25,6 +25,14 @@ class BlockNewton:
         delicate = isinstance(self.model, RadialModel) and self.model.factored.least_pivot < 1e-4
         return 2e-15 if delicate or self.working.objective.design.stored.size < 20_000 else 5e-12
 
+    @property
+    def is_independent(self) -> bool:
+        """Whether the factor shows that the active rays are independent."""
+        if not isinstance(self.model, RadialModel) or self.working.has_balls:
+            return False
+        self.model.prepare(self.working.rays(), self.working.x)
+        return self.model.factored.least_pivot > 1e-7
+
     def _current_model(self, rays: Array) -> RadialModel | CoordinateModel:
         working, count = self.working, len(self.working.blocks)
         if count > _MOST_FACTORED[working.objective.design.is_sparse] or working.eta.size * count > 1e8 * (

@@ -128,8 +128,7 @@ def evaluate(objective: Objective, xs: Array, known: tuple[Any, Any] | None = No
 
     coefs = xs[:, :lead]
     if known is None:
-        etas = objective.design.apply(coefs.reshape(count, -1, k).transpose(1, 0, 2).reshape(-1, count * k))
-        etas = by_point(etas + xs[:, lead:].ravel() if objective.intercept else etas).reshape(count, -1, k)
+        etas = objective.predictors(xs)
         known = etas, [objective.loss.residual(eta) for eta in etas]
     residuals, values = np.concatenate(known[1], axis=1), np.array([objective.loss.value(eta) for eta in known[0]])
     forces = by_point(objective.forces(residuals))

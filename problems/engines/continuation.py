@@ -12,8 +12,8 @@ from scipy import linalg, sparse
 
 from polarfit.penalties.arrays import Array, dense, largest
 from polarfit.penalties.solver.program import Point, Program
-from polarfit.penalties.solver.solve import polish
-from polarfit.problems.engines.finishing import certified, finish, is_settled, solve_conic
+from polarfit.penalties.solver.solve import SETTLED, polish
+from polarfit.problems.engines.finishing import certified, finish, solve_conic
 from polarfit.problems.fit import Fit
 
 if TYPE_CHECKING:
@@ -62,11 +62,12 @@ def continue_from(problem: Problem, lam: float, previous: Fit | None) -> Fit:
         x, v, _ = previous.point
         start = program.from_natural(Point(x, v * (lam / (previous.witness_lam or previous.lam or 1))))
     quadratic = problem.loss.name == "squared" and program.M is problem.program.M and not problem.design.is_sparse
-    if lam and quadratic and 30 < len(start.x) <= 2500 and program.C.has_small_faces:
+    cheap = program.C.has_small_faces and not program.C.has_curved_cones
+    if lam and quadratic and problem.p > 30 and len(start.x) <= 2500 and cheap:
         with np.errstate(all="ignore"):
             for point in islice(_alternate(problem.program, program, start), 3):
                 witness = polish(program, point, rounds=0)
-                if is_settled(witness.certificate):
+                if witness.error <= SETTLED:
                     return certified(problem, lam, "newton", witness)
         start = point
     elif previous is None:

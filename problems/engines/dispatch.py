@@ -38,8 +38,8 @@ def _products(problem: Problem, lams: Array, start: Array | None = None) -> list
 
     fits = []
     with np.errstate(all="ignore"):
-        for batch, xs, at in solve_product(problem, lams, start):
-            fits += finish_product(problem, batch, "active_set", xs, at)
+        for batch in solve_product(problem, lams, start):
+            fits += finish_product(problem, batch.lams, "active_set", *batch[1:])
     return fits
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 from polarfit.penalties.arrays import Array, frozen, largest
@@ -10,7 +12,7 @@ from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.solver.certificate import TOLERANCE, Certificate, Witness
 from polarfit.penalties.solver.conic import solve_dual, solve_primal, solver_name
 from polarfit.penalties.solver.program import Point
-from polarfit.penalties.solver.solve import failure, polish
+from polarfit.penalties.solver.solve import SETTLED, failure, polish
 from polarfit.problems.engines.blocks import Evaluation, certify, evaluate
 from polarfit.problems.fit import Fit
 from polarfit.problems.null_model import check_existence
@@ -48,19 +50,31 @@ def finish(problem: Problem, lam: float, method: str, start: Point, rounds: int 
     """Polish and certify a point given in the problem's units. If it is too far off, the conic solver takes over."""
     program = problem.program.at(lam)
     witness = polish(program, program.from_natural(start), rounds, on_face)
-    return certified(problem, lam, method, witness) if witness.certificate.ok else solve_conic(problem, lam)
+    affordable = problem.n * len(program.units) < 20_000 and program.C.has_small_faces and not on_face
+    if not witness.certificate.ok or (affordable and witness.error > 10 * SETTLED):
+        return solve_conic(problem, lam)
+    return certified(problem, lam, method, witness)
 
 
-def finish_product(problem: Problem, lams: Array, method: str, xs: Array, at: Evaluation | None = None) -> list[Fit]:
+def finish_product(
+    problem: Problem,
+    lams: Array,
+    method: str,
+    xs: Array,
+    at: Evaluation | None = None,
+    independent: Sequence[bool] = (),
+) -> list[Fit]:
     """Certify a row of `xs` at each lam in one pass, and polish only the rows that fall short."""
     assert problem.blocks is not None
     fits = []
     certificates = certify(problem.blocks, lams, xs, at or evaluate(problem.objective, xs))
-    for lam, x, certificate in zip(lams.tolist(), frozen(xs), certificates):
+    for lam, x, certificate, known in zip(lams.tolist(), frozen(xs), certificates, independent or repeat(False)):
         if not (lam and problem.blocks.is_norm):
             check_existence(problem, x if is_settled(certificate) else None, penalized=lam > 0)
         settled = is_settled(certificate)
         fits.append(
-            Fit(problem, lam, method, certificate, x) if settled else finish(problem, lam, method, problem.point_at(x))
+            Fit(problem, lam, method, certificate, x, independent=known)
+            if settled
+            else finish(problem, lam, method, problem.point_at(x))
         )
     return fits

@@ -4,7 +4,8 @@ Three nested sets keep the work down. Newton's method runs on a working set. Its
 a pool of likely blocks at each lam, and against all of X once for several lam.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,19 +16,29 @@ from polarfit.problems.engines.models import Factored
 from polarfit.problems.engines.working_set import WorkingSet
 from polarfit.problems.objective import Objective
 
-Batch = tuple[Array, Array, Evaluation | None]
 _BATCH = 17
 
 
-def gram_path(H: Array, pull: Array, blocks: Blocks, lams: Array, tolerance: Array) -> Array:
-    """The lasso at each lam from X'X and X'y alone."""
+class Batch(NamedTuple):
+    """A solution for each lam, with their evaluation if it is at hand."""
+
+    lams: Array
+    xs: Array
+    at: Evaluation | None
+    independent: Sequence[bool]
+
+
+def gram_path(H: Array, pull: Array, blocks: Blocks, lams: Array, tolerance: Array) -> tuple[Array, list[bool]]:
+    """The lasso at each lam from X'X and X'y alone, and whether its active columns are clearly independent."""
     factored, count = Factored(H), len(pull)
     lower, upper = times(lams[:, None], blocks.lower[:count]), times(lams[:, None], blocks.upper[:count])
     xs, x, force = np.empty((len(lams), count)), np.zeros(count), pull.copy()
+    independent = []
     for row in range(len(lams)):
         factored.minimize(x, force, lower[row], upper[row], tolerance)
         xs[row] = x
-    return xs
+        independent.append(factored.least_pivot > 1e-7)
+    return xs, independent
 
 
 class _Pool:
@@ -144,8 +155,10 @@ class ProductPath:
                     ahead = np.divide(lam - previous_lams[1], previous_lams[1] - previous_lams[0])
                 expected = recent[1] + (ahead if 0 <= ahead <= 2 else 0) * (recent[1] - recent[0])
                 recent, previous_lams = [recent[1], self._solve(pool, lam, expected)], [previous_lams[1], lam]
-                rows.append((self._point(), working.eta, working.residual, working.chosen.copy()))
-            xs, etas, residuals, chosen = zip(*rows)
+                rows.append(
+                    (self._point(), working.eta, working.residual, working.chosen.copy(), self.newton.is_independent)
+                )
+            xs, etas, residuals, chosen, independent = zip(*rows)
             at = evaluate(objective, np.array(xs), (etas, residuals))
             reach = layout.critical_lams(at.forces[:, layout.variables])
             missed, good = (reach > batch[:, None] * (1 + 1e-13)) & ~np.array(chosen), len(batch)
@@ -157,5 +170,7 @@ class ProductPath:
             last = min(good, len(batch) - 1)
             earlier, forces = (at.forces[last - 1] if last else forces), at.forces[last]
             if good:
-                yield batch[:good], np.array(xs[:good]), Evaluation(*(part[:good] for part in at))
+                yield Batch(
+                    batch[:good], np.array(xs[:good]), Evaluation(*(part[:good] for part in at)), independent[:good]
+                )
             done += good

@@ -48,13 +48,14 @@ def solve_product(problem: Problem, lams: Array, start: Array | None = None) -> 
     if blocks.balls is None:
         tolerance = 2e-14 * np.sqrt(total * H.diagonal())
         H.flat[:: p + 1] += objective.ridge
-        coefs = gram_path(H, pull, blocks, lams, tolerance)
+        coefs, independent = gram_path(H, pull, blocks, lams, tolerance)
     elif small is not None:
-        coefs = np.vstack([xs for _, xs, _ in ProductPath(small, blocks.first(p).layout()).run(lams)])
+        coefs = np.vstack([batch.xs for batch in ProductPath(small, blocks.first(p).layout()).run(lams)])
+        independent = [False] * len(lams)
     else:
         yield from ProductPath(objective, blocks.layout()).run(lams)
         return
     at = None if small is None else evaluate(small, coefs)
     if at is not None and objective.intercept:
         at = Evaluation(at.values, *(np.pad(part, ((0, 0), (0, 1))) for part in at[1:]))
-    yield lams, objective.with_intercept(coefs), at
+    yield Batch(lams, objective.with_intercept(coefs), at, independent)

@@ -106,11 +106,21 @@ class Loss(ABC):
         """The fitted value at a linear predictor that includes the offset."""
 
     @abstractmethod
-    def value(self, eta: Array) -> float: ...
+    def terms(self, eta: Array) -> Array:
+        """Each observation's share of the loss."""
 
-    def saturated_value(self) -> float:
-        """The infimum of the loss, from which deviances are measured."""
-        return 0.0
+    def value(self, eta: Array) -> float:
+        return float(self.terms(eta).sum())
+
+    def saturated_terms(self) -> Array:
+        """The shares of the infimum of the loss, from which deviances are measured."""
+        return np.zeros(len(self.y))
+
+    def deviances(self, eta: Array) -> Array:
+        return 2 * (self.terms(eta) - self.saturated_terms())
+
+    def held_out_deviance(self, eta: Array, train: Array, test: Array) -> float:
+        return float(self.deviances(eta)[test].sum())
 
     def residual(self, eta: Array) -> Array:
         """Minus the gradient."""

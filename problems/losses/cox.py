@@ -7,7 +7,6 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import entr
 
 from polarfit.penalties.arrays import Array, Matrix, dense
 from polarfit.problems.data import read_numbers
@@ -66,11 +65,21 @@ class Cox(Loss):
         full[self.order] = ordered
         return full
 
-    def value(self, eta: Array) -> float:
-        return float(self.deaths @ self._risks(eta)[1][self.last] - self.events @ (eta + self.offset)[:, 0])
+    def terms(self, eta: Array) -> Array:
+        log_sums = self._scatter(self._risks(eta)[1][self.last][self.stage, None])
+        return self.events * (log_sums - eta - self.offset)[:, 0]
 
-    def saturated_value(self) -> float:
-        return float(-entr(self.deaths).sum())
+    def saturated_terms(self) -> Array:
+        return self.events * self._scatter(np.log(self.deaths)[self.stage, None])[:, 0]
+
+    def held_out_deviance(self, eta: Array, train: Array, test: Array) -> float:
+        """What the test rows add to the training rows' deviance (Verweij and van Houwelingen)."""
+        parts = [
+            (Cox(self.y[rows], self.weights[rows], self.offset[rows]), eta[rows])
+            for rows in (np.r_[train, test], train)
+        ]
+        with_test, without = (loss.deviances(at).sum() for loss, at in parts)
+        return float(with_test - without)
 
     def residual(self, eta: Array) -> Array:
         return self.events[:, None] - self.variance(eta)

@@ -36,12 +36,12 @@ class Logistic(Loss):
 
     mean = staticmethod(expit)
 
-    def value(self, eta: Array) -> float:
+    def terms(self, eta: Array) -> Array:
         full = eta + self.offset
-        return float(np.vdot(self.w, np.log1p(np.exp(-np.abs(full))) + ((full > 0) - self.y) * full))
+        return self.weights * (np.log1p(np.exp(-np.abs(full))) + ((full > 0) - self.y) * full)[:, 0]
 
-    def saturated_value(self) -> float:
-        return float(np.sum(self.w * (entr(self.y) + entr(1 - self.y))))
+    def saturated_terms(self) -> Array:
+        return self.weights * (entr(self.y) + entr(1 - self.y))[:, 0]
 
     def residual(self, eta: Array) -> Array:
         # Taken from the nearer tail, which keeps its digits when a probability is almost 1.

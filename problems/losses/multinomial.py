@@ -38,10 +38,10 @@ class Multinomial(Loss):
     def mean(predictor: Array) -> Array:
         return softmax(predictor, axis=1)
 
-    def value(self, eta: Array) -> float:
+    def terms(self, eta: Array) -> Array:
         full = eta + self.offset
         margins = full - (self.y * full).sum(axis=1, keepdims=True)
-        return float(self.weights @ np.logaddexp.reduce(margins, axis=1))
+        return self.weights * np.logaddexp.reduce(margins, axis=1)
 
     def residual(self, eta: Array) -> Array:
         # The true class takes the sum of the others, which keeps its digits when its probability is almost 1.

@@ -34,11 +34,11 @@ class Poisson(Loss):
     def mean(predictor: Array) -> Array:
         return np.exp(predictor)
 
-    def value(self, eta: Array) -> float:
-        return float(np.sum(self.variance(eta) - self.w * self.y * (eta + self.offset)))
+    def terms(self, eta: Array) -> Array:
+        return (self.variance(eta) - self.w * self.y * (eta + self.offset))[:, 0]
 
-    def saturated_value(self) -> float:
-        return float(np.sum(self.w * (self.y + entr(self.y))))
+    def saturated_terms(self) -> Array:
+        return self.weights * (self.y + entr(self.y))[:, 0]
 
     def residual(self, eta: Array) -> Array:
         return self.w * self.y - self.variance(eta)

@@ -44,8 +44,8 @@ class Squared(Loss):
     def mean(predictor: Array) -> Array:
         return predictor
 
-    def value(self, eta: Array) -> float:
-        return 0.5 * float(np.vdot(self.residual(eta), self.target - eta))
+    def terms(self, eta: Array) -> Array:
+        return 0.5 * np.einsum("ij,ij->i", self.residual(eta), self.target - eta)
 
     def residual(self, eta: Array) -> Array:
         return self.w * (self.target - eta)

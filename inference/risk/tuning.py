@@ -1,0 +1,136 @@
+"""Choose lam."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from polarfit.inference.risk.degrees import degrees_of_freedom, observations, require_gaussian
+from polarfit.inference.risk.folds import Score, cross_validate
+from polarfit.inference.risk.jacobian import leave_one_out_predictor
+from polarfit.inference.risk.noise import estimate_sigma
+from polarfit.penalties.arrays import Array, as_scale, frozen
+from polarfit.problems.fit import Fit, TunedLam
+from polarfit.problems.path import Path
+from polarfit.problems.problem import Problem
+from polarfit.problems.results import Result
+
+CRITERIA = ("cv", "loo", "sure", "cp", "aic", "bic", "gcv")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tuning(Result):
+    """The criterion's `curve` and its `stderr` along `path`. Lower is better.
+
+    `fit` is at the best `lam`. `fit_1se` is at `lam_1se`, the largest within one standard error of the best.
+
+    >>> import polarfit as pf
+    >>> tune(pf.Problem(None, [9, 0.5, -0.5], pf.lasso(3)), "sure", lams=[0.1, 0.6, 3], sigma=1).lam
+    0.6
+    """
+
+    criterion: str
+    path: Path
+    curve: Array
+    stderr: Array
+
+    @property
+    def lams(self) -> Array:
+        return self.path.lams
+
+    def _largest_within(self, allowance: Array) -> Fit:
+        best = np.nanargmin(self.curve)
+        near = self.curve <= self.curve[best] + np.nan_to_num(allowance[best])
+        return replace(self.path[int(np.argmax(np.where(near, self.lams, -1)))], tuned=True)
+
+    @property
+    def fit(self) -> Fit:
+        return self._largest_within(np.zeros(len(self.curve)))
+
+    @property
+    def fit_1se(self) -> Fit:
+        return self._largest_within(self.stderr)
+
+    @property
+    def lam(self) -> float:
+        return TunedLam(self.fit.lam)
+
+    @property
+    def lam_1se(self) -> float:
+        return TunedLam(self.fit_1se.lam)
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame({self.criterion: self.curve, "stderr": self.stderr}, pd.Index(self.lams, name="lam"))
+
+    def _facts(self) -> dict[str, Any]:
+        at_edge = {"note": "the best lam is the smallest tried"} if self.lam == self.lams.min() else {}
+        return {"criterion": self.criterion, "lam": self.lam, "lam_1se": self.lam_1se, **at_edge}
+
+
+def _criterion(fit: Fit, criterion: str, variance: float) -> tuple[float, float]:
+    """The value and its standard error, from the spread of the observations' deviances."""
+    objective, count = fit.problem.objective, observations(fit.problem)
+    eta = leave_one_out_predictor(fit) if criterion == "loo" else objective.predictor(fit.x)
+    with np.errstate(all="ignore"):
+        deviances = np.nan_to_num(objective.loss.deviances(eta)[objective.loss.weights > 0], nan=np.inf, posinf=np.inf)
+        total, spread = deviances.sum(), deviances.std() * np.sqrt(len(deviances))
+    df = 0.0 if criterion == "loo" else degrees_of_freedom(fit)
+    match criterion:
+        case "sure" | "cp":
+            return total + variance * (2 * df - count), spread
+        case "aic" | "bic":
+            return total / variance + df * (2 if criterion == "aic" else np.log(len(deviances))), spread / variance
+    if df > count - 0.5:
+        return np.inf, np.nan
+    scale = (1 - df / count) ** -2 / objective.loss.weights.sum()
+    return total * scale, spread * scale
+
+
+def tune(
+    problem: Problem,
+    criterion: str = "cv",
+    lams: ArrayLike | None = None,
+    sigma: float | None = None,
+    cv: Any = None,
+    groups: Any = None,
+    score: Score | None = None,
+    rng: Any = None,
+    n_jobs: int | None = None,
+) -> Tuning:
+    """Choose lam along a path, for any K.
+
+    Args:
+        criterion: "cv" is the mean held-out deviance, and "loo" its approximation from the exact leverages.
+            "sure", or "cp", is RSS + sigma^2 (2 df - n). "aic" and "bic" are the deviance plus 2 df or log(n) df,
+            with RSS / sigma^2 as the squared loss's deviance. "gcv" is the mean deviance over (1 - df / n)^2.
+        sigma: the noise level for SURE, AIC and BIC. By default it is estimated by least squares.
+        cv: a number of shuffled folds, a scikit-learn splitter, or a list of (train, test) rows. The default is
+            5 folds, or with at most 10 `groups`, one for each. Centring and scaling happen inside each fold.
+        groups: a label for each row. Rows with one label are held out together.
+        score: `score(y, predicted_mean)` in place of the deviance. Lower must be better.
+
+    >>> import polarfit as pf
+    >>> X = np.random.default_rng(0).normal(size=(50, 6))
+    >>> tuned = tune(pf.Problem(X[:, :5], 3 * X[:, 0] + X[:, 5], pf.lasso(5)), rng=0)
+    >>> (tuned.fit_1se.coef != 0).tolist()
+    [True, False, False, False, False]
+    """
+    if (criterion := str(criterion).lower()) not in CRITERIA:
+        raise ValueError(f"criterion must be one of {CRITERIA}, not {criterion!r}")
+    if criterion != "cv" and any(option is not None for option in (cv, groups, score)):
+        raise ValueError(f'cv, groups and score apply to criterion="cv" only, not {criterion!r}')
+    if criterion in ("sure", "cp"):
+        require_gaussian(problem, 'SURE, unlike criterion="aic",')
+    variance = 1.0
+    if criterion in ("sure", "cp", "aic", "bic") and problem.loss.name == "squared":
+        variance = (estimate_sigma(problem) if sigma is None else as_scale(sigma, "sigma", positive=True)) ** 2
+    path = problem.path(lams)
+    if criterion == "cv":
+        curve, stderr = cross_validate(problem, path.lams, cv, groups, score, rng, n_jobs)
+    else:
+        curve, stderr = np.array([_criterion(fit, criterion, variance) for fit in path]).T
+    if not np.isfinite(curve).any():
+        raise ValueError(f'the {criterion} criterion is not finite at any lam; try larger lams, or criterion="sure"')
+    return Tuning(criterion, path, frozen(curve), frozen(stderr))

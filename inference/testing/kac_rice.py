@@ -1,0 +1,111 @@
+"""The exact test of the global null for any norm or seminorm (Taylor, Loftus and Tibshirani, 2016)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+from scipy.special import expit, logsumexp
+
+from polarfit.inference.testing.maximizer import Geometry, residualized
+from polarfit.penalties.arrays import Array, as_scale, largest
+from polarfit.problems.problem import Problem
+from polarfit.problems.results import Result
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(80)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TestResult(Result):
+    """A `statistic` and its `p_value`.
+
+    >>> TestResult(2.0, 0.5)
+    TestResult(statistic=2, p_value=0.5)
+    """
+
+    __test__ = False  # not a pytest class
+    statistic: float
+    p_value: float
+
+    def _facts(self) -> dict[str, Any]:
+        return {"statistic": self.statistic, "p_value": self.p_value}
+
+
+def _log_integral(log_density: Callable[[Array], Array], low: float, high: float) -> float:
+    """Close in on the stretch where a log-concave density is not negligible, and integrate over that."""
+    for _ in range(12):
+        grid = np.linspace(low, high, 65)
+        values = log_density(grid)
+        alive = np.flatnonzero(values >= values.max() - 45)
+        low, high = grid[max(alive[0] - 1, 0)], grid[min(alive[-1] + 1, 64)]
+        if len(alive) > 32:
+            break
+    return float(logsumexp(log_density(low + (high - low) * (_NODES + 1) / 2), b=_WEIGHTS * (high - low) / 2))
+
+
+def _curvature(geometry: Geometry, e: Array, u: Array, tangent: Array | None = None) -> tuple[Array, Array]:
+    """A basis of the directions along the face of {h = 1} at e, and the second derivative of h in them."""
+    vectors, values, _ = np.linalg.svd(geometry.prox_root(e, u), full_matrices=False)
+    face, bends = vectors[:, values > 1e-5], values[values > 1e-5] ** -2 - 1
+    tangent = face @ linalg.null_space((u @ face)[None]) if tangent is None else tangent
+    return tangent, (tangent.T @ face * bends) @ (face.T @ tangent)
+
+
+def _p_value(X: Array, z: Array, e: Array, sigma: float, geometry: Geometry) -> float:
+    """Everything is in units in which the gauge of z is 1."""
+    # The proximal operator sees e and z together, so they are brought to one size.
+    anchor = e * np.linalg.norm(z) / np.linalg.norm(e)
+    tangent, bend = _curvature(geometry, anchor, z)
+    left, values, right = np.linalg.svd(X @ tangent, full_matrices=len(X) < tangent.shape[1])
+    faint = 1e-7 * np.linalg.norm(X @ e) / np.linalg.norm(e)
+    rank, (sizes, axes) = np.count_nonzero(values > faint), np.linalg.eigh(bend)
+    # Maximizers that X can tell apart tie with probability 0. Just before they do, the p-value tends to 1.
+    if largest(X @ tangent @ axes[:, sizes <= 1e-7]) > 100 * faint:
+        return 1.0
+    direction = X @ e - left[:, :rank] @ (X @ e @ left[:, :rank])
+    spread, rate = sigma * np.linalg.norm(direction), direction @ X / (direction @ direction)
+    low, high = geometry.interval(z - rate, rate, 1 + spread * (40 + np.sqrt(rank)))
+    growth, powers = np.zeros(0), np.zeros(0)
+    if rank:
+        # The Hessian is affine in t, so one more point gives it. Directions that X cannot see are divided out.
+        t = (1 + (min(high, 2) if min(high, 2) - 1 > 1 - low else low)) / 2
+        change = (t * _curvature(geometry, anchor, (z + (t - 1) * rate) / t, tangent)[1] - bend) / (t - 1)
+        for part, power in [(np.eye(len(bend)), 1), (right[rank:].T, -1)]:
+            sizes, axes = np.linalg.eigh(part.T @ bend @ part)
+            axes = part @ axes[:, sizes > 1e-7] / np.sqrt(sizes[sizes > 1e-7])
+            growth = np.append(growth, np.linalg.eigvalsh(axes.T @ change @ axes))
+            powers = np.append(powers, np.full(axes.shape[1], power))
+
+    def log_density(past: Array) -> Array:
+        return np.log(np.maximum(1 + past[:, None] * growth, 1e-300)) @ powers - past * (1 + past / 2) / spread**2
+
+    return float(expit(_log_integral(log_density, 0, high - 1) - _log_integral(log_density, low - 1, 0)))
+
+
+def kac_rice_test(problem: Problem, sigma: float) -> TestResult:
+    """Test whether X explains anything beyond the directions that the penalty leaves free.
+
+    The statistic is lambda_max. For Gaussian noise with a known sigma, the p-value is exactly uniform under
+    the null, for any X and any K whose penalty is a norm or a seminorm, with or without sign constraints.
+
+    >>> import polarfit as pf
+    >>> round(kac_rice_test(pf.Problem(None, [1, 3, 2, 6], pf.fused_lasso(4)), sigma=1).p_value, 6)
+    0.006389
+    """
+    if not isinstance(problem, Problem):
+        raise TypeError(f"kac_rice_test takes a Problem, not {type(problem).__name__}")
+    if problem.loss.name != "squared":
+        raise ValueError("kac_rice_test assumes the squared loss; stability_selection works with any loss")
+    sigma = as_scale(sigma, "sigma", positive=True)
+    X, y = problem.with_ridge(0).least_squares_data("kac_rice_test", stacked=True)
+    if problem.form.C.conic or (reduced := residualized(problem.form, X)) is None:
+        raise ValueError(
+            f"kac_rice_test needs a norm or a seminorm, and the penalty of {problem.K!r} is 0 on a cone that is not a "
+            "subspace, or is a pure constraint; cone_test tests against a cone"
+        )
+    (X, geometry), noise = reduced, 1e-14 * np.linalg.norm(X) * np.linalg.norm(y)
+    if largest(z := y @ X) <= noise or not (found := geometry.maximize(z))[0]:
+        return TestResult(0.0, 1.0)
+    statistic, e = found
+    return TestResult(statistic, _p_value(X, z / statistic, e, sigma / statistic, geometry))

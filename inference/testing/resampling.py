@@ -1,0 +1,173 @@
+"""Inference after selection by refitting, splitting and subsampling."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import stdtr
+
+from polarfit.inference.parallel import run_random_jobs
+from polarfit.inference.risk.degrees import observations
+from polarfit.inference.risk.folds import on_rows
+from polarfit.inference.risk.tuning import tune
+from polarfit.penalties.arrays import Array, as_count, as_fraction, as_scale, as_weights
+from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.sets.atoms import Ball
+from polarfit.penalties.sets.decompositions import FromLowered
+from polarfit.penalties.triplets import Triplets
+from polarfit.problems.data import names
+from polarfit.problems.fit import Fit
+from polarfit.problems.problem import Problem
+from polarfit.problems.results import Result
+
+
+def relaxed_fit(fit: Fit) -> Fit:
+    """Refit with no penalty or ridge on the fit's active face: zeros stay zero, and ties stay tied.
+
+    For a curved face it is the tangent space. Constraints that were slack are dropped too. The relaxed lasso is
+    t * fit.coef + (1 - t) * relaxed_fit(fit).coef. Ordinary intervals around this refit ignore the selection.
+
+    >>> import polarfit as pf
+    >>> relaxed_fit(pf.Problem(None, [0, 1, 9], pf.fused_lasso(3)).solve(2)).coef.round(12)
+    array([0.5, 0.5, 9. ])
+    """
+    form, face = fit.problem.form, fit.witness().face
+    rows = face.rows.tocsr()[face.compliance == 0] @ form.M
+    lowered = Lowered(form.dim, Triplets.of(rows), (Intervals.free(rows.shape[0]),), True)
+    K = FromLowered(lowered, f"<the face of {fit.problem.K!r}>") if rows.shape[0] else Ball(form.dim, radius=0)
+    return fit.problem.replace(K=K, ridge=0).solve(0)
+
+
+def _half(problem: Problem, rng: np.random.Generator) -> tuple[Array, Array]:
+    """A random half of the rows that carry weight, and the others. Classes keep their proportions."""
+    rows = rng.permutation(np.flatnonzero(problem.loss.weights))
+    if problem.loss.classes is not None:
+        rows = rows[np.argsort(problem.y[rows], kind="stable")]
+    return np.sort(rows[1::2]), np.sort(rows[::2])
+
+
+def _selected(fit: Fit) -> Array:
+    return np.count_nonzero(fit.x[: fit.problem.coef_count].reshape(fit.problem.p, -1), axis=1) > 0
+
+
+def _split_p_values(problem: Problem, lam: float | None, rng: np.random.Generator) -> Array:
+    first, second = _half(problem, rng)
+    half, ratio = on_rows(problem, first)
+    fit = tune(half, lams=half.grid(30), rng=rng).fit if lam is None else half.solve(ratio * lam)
+    rest = problem.replace(rows=second, ridge=0)
+    sizes = np.abs(fit.x[: problem.p]) * half.design.norms
+    chosen = np.argsort(-sizes)[: min(np.count_nonzero(sizes), max(rest.n - 2 - rest.intercept, 0))]
+    X, y = rest.least_squares_data("multi_split", columns=chosen)
+    left, values, right = np.linalg.svd(X / np.maximum(np.linalg.norm(X, axis=0), 1e-300), full_matrices=False)
+    kept, p_values = values > 1e-10, np.ones(problem.p)
+    freedom, inverse = observations(rest) - rest.intercept - kept.sum(), right[kept].T / values[kept]
+    noise = np.linalg.norm(y - left[:, kept] @ (y @ left[:, kept])) / np.sqrt(freedom)
+    # A coefficient that collinearity leaves undetermined gets no test.
+    estimable = (np.sum(right[kept] ** 2, axis=0) > 1 - 1e-9) & (noise > 0)
+    t = inverse[estimable] @ (y @ left[:, kept]) / (noise * np.linalg.norm(inverse[estimable], axis=1))
+    p_values[chosen[estimable]] = np.minimum(2 * len(chosen) * stdtr(freedom, -np.abs(t)), 1)
+    return p_values
+
+
+def combine_splits(p_values: Array, least_share: float = 0.05) -> Array:
+    """One p-value from those of many splits, which lie along the first axis."""
+    shares = np.arange(1, len(p_values) + 1) / len(p_values)
+    adjusted = (np.sort(p_values, axis=0).T / shares)[..., shares >= least_share]
+    return np.minimum((1 - np.log(least_share)) * adjusted.min(axis=-1), 1)
+
+
+def multi_split(
+    problem: Problem, lam: float | None = None, splits: int = 50, rng: Any = None, n_jobs: int | None = None
+) -> pd.DataFrame:
+    """P-values by multiple sample splitting (Meinshausen, Meier and Buehlmann, 2009), for the squared loss.
+
+    Each split selects on one half, at `lam` rescaled to it or else by cross-validation, and tests by least
+    squares on the other. The p-values control the family-wise error if the selections hold the true support.
+
+    >>> import polarfit as pf
+    >>> X = np.random.default_rng(0).normal(size=(60, 4))
+    >>> problem = pf.Problem(X[:, :3], 2 * X[:, 0] + X[:, 3], pf.lasso(3))
+    >>> (multi_split(problem, lam=10, splits=10, rng=0).p_value < 0.05).tolist()
+    [True, False, False]
+    """
+    if problem.loss.name != "squared" or not problem.loss.is_vector:
+        raise ValueError("multi_split assumes the squared loss with one response; stability_selection takes any loss")
+    if observations(problem) < 10:
+        raise ValueError(f"multi_split needs at least 10 observations, but there are {observations(problem)}")
+    job = partial(_split_p_values, problem, None if lam is None else as_scale(lam, "lam"))
+    p_values = np.array(run_random_jobs(job, as_count(splits, "splits"), rng, n_jobs, "splits"))
+    return pd.DataFrame({"variable": names(problem.labels, np.arange(problem.p)), "p_value": combine_splits(p_values)})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stability(Result):
+    """Each variable's highest selection frequency over `lams`, and those `selected` at `threshold`.
+
+    `bound` limits the expected number of false selections, if the null variables are exchangeable and selection
+    is no worse than guessing.
+
+    >>> round(Stability(pd.Series(np.zeros(30)), np.ones(1), 0.75, mean_selected=4).bound, 4)
+    1.0667
+    """
+
+    frequencies: pd.Series
+    lams: Array
+    threshold: float
+    mean_selected: float
+
+    @property
+    def selected(self) -> list[Any]:
+        return self.frequencies.index[self.frequencies >= self.threshold].tolist()
+
+    @property
+    def bound(self) -> float:
+        return self.mean_selected**2 / ((2 * self.threshold - 1) * len(self.frequencies))
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame({"frequency": self.frequencies, "selected": self.frequencies >= self.threshold})
+
+    def _facts(self) -> dict[str, Any]:
+        shown = self.selected if len(self.selected) <= 10 else f"{len(self.selected)} variables"
+        return {"selected": shown, "threshold": self.threshold, "bound": self.bound}
+
+
+def _subsample_selections(problem: Problem, lams: Array, rng: np.random.Generator) -> Array:
+    half, ratio = on_rows(problem, _half(problem, rng)[0])
+    return np.array([_selected(fit) for fit in half.path(ratio * lams)])
+
+
+def stability_selection(
+    problem: Problem,
+    lams: ArrayLike | None = None,
+    threshold: float = 0.75,
+    subsamples: int = 100,
+    rng: Any = None,
+    n_jobs: int | None = None,
+) -> Stability:
+    """Keep the variables that are nonzero in a large share of half-samples (Meinshausen and Buehlmann, 2010).
+
+    `lams` are on the scale of the whole problem. By default they run down from lambda_max for as long as a
+    pilot half-sample selects few enough variables to make the bound about 1.
+
+    >>> import polarfit as pf
+    >>> X = np.random.default_rng(0).normal(size=(60, 21))
+    >>> stability_selection(pf.Problem(X[:, :20], 2 * X[:, 0] + X[:, 20], pf.lasso(20)), rng=0).selected
+    [0]
+    """
+    if as_fraction(threshold, "threshold") <= 0.5:
+        raise ValueError(f"threshold must be above 0.5, but is {threshold}")
+    rng = np.random.default_rng(rng)
+    if lams is None:
+        lams = problem.grid(25, 0.05)
+        counts = np.logical_or.accumulate(_subsample_selections(problem, lams, rng)).sum(axis=1)
+        allowed = max(np.sqrt((2 * threshold - 1) * problem.p), counts[counts > 0].min(initial=problem.p))
+        lams = lams[counts <= allowed]
+    lams = as_weights(np.atleast_1d(lams), "lams", infinite=False)
+    job = partial(_subsample_selections, problem, lams)
+    chosen = np.array(run_random_jobs(job, as_count(subsamples, "subsamples"), rng, n_jobs, "subsamples"))
+    frequencies = pd.Series(chosen.mean(axis=0).max(axis=0), problem.labels, name="frequency")
+    return Stability(frequencies, lams, float(threshold), float(chosen.any(axis=1).sum(axis=1).mean()))
