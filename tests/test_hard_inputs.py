@@ -139,3 +139,12 @@ def test_extreme_generalized_linear_models(method):
 )
 def test_uniqueness(X, K, lam, unique, method):
     assert pf.Problem(X, [3, 1, 2], K).solve(lam, method).unique == unique
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("K", [pf.lasso(60), pf.row_groups((20, 3)), pf.nonnegative(60), pf.fused_lasso(60)], ids=repr)
+def test_interpolation_at_lam_0_stays_bounded(K, method):
+    for X in np.random.default_rng(0).normal(size=(6, 15, 60)):
+        problem = pf.Problem(X, X[:, :10].sum(axis=1), K)
+        fit = problem.solve(0, method if problem.blocks or method != "coordinate" else "auto")
+        np.testing.assert_allclose(X @ fit.coef, problem.y, atol=1e-10)

@@ -70,7 +70,7 @@ def grade_battery(folder: str | PathLike[str], penalty: Penalty, tolerance: floa
     False
     """
     folder, tolerance = Path(folder), as_scale(tolerance, "tolerance", positive=True)
-    listing = pd.read_csv(folder / "cases.csv", float_precision="round_trip")
+    listing = pd.read_csv(folder / "cases.csv", dtype={"lam": str})
     if not set(_COLUMNS) <= set(listing) or listing.empty or (listing["format"] != _FORMAT).any():
         raise ValueError(
             f"cases.csv must be as write_battery wrote it, with the columns {_COLUMNS} and format {_FORMAT}"
@@ -80,7 +80,7 @@ def grade_battery(folder: str | PathLike[str], penalty: Penalty, tolerance: floa
         X, y = (_read_numbers(folder / f"{case.case}_{part}.csv") for part in "Xy")
         if X.shape != (case.n, case.p):
             raise ValueError(f"{case.case}_X.csv has shape {X.shape}, but cases.csv says {(case.n, case.p)}")
-        exact = build_problem(X, y, penalty, case.loss, bool(case.intercept)).solve(case.lam)
+        exact = build_problem(X, y, penalty, case.loss, bool(case.intercept)).solve(float(case.lam))
         try:
             answer: Array | Exception = _read_numbers(folder / f"{case.case}_coef.csv")
         except ValueError as error:

@@ -1,7 +1,7 @@
 """The derivative of a fit in its response, from the face on which the solution lies."""
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator
 
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
@@ -12,47 +12,84 @@ from polarfit.penalties.solver.restriction import (
 )
 from polarfit.penalties.triplets import Triplets
 from polarfit.problems.engines.blocks import Blocks, times
+from polarfit.problems.engines.prox_plan import Plan
 from polarfit.problems.fit import Fit
 
 
+def _by_cholesky(fit: Fit, directions: Matrix, bends: Array, rays: Matrix) -> float | None:
+    """The trace of (H + S)^-1 H on orthonormal directions, with the penalty's curvature S = diag(bends) - rays rays'.
+
+    None means that H + S is too large or too ill-conditioned to invert.
+    """
+    objective = fit.problem.objective
+    if not 0 < (count := directions.shape[1]) <= 7000:
+        return None
+    root, rays = objective.root(fit.x, directions), dense(rays)
+    H = dense(root.T @ root) - rays @ rays.T
+    H.flat[:: count + 1] += bends
+    diagonal = H.diagonal().copy()
+    factor, failed = linalg.lapack.dpotrf(H.T, lower=True, overwrite_a=True)
+    if failed or (factor.diagonal() ** 2 < 1e-5 * diagonal).any() or bends.max() > 1e4 * diagonal.min():
+        return None
+    shrinkage = bends + objective.ridge * (np.arange(count) < count - objective.size + objective.coef_count)
+    if not shrinkage.any():
+        return float(count)
+    inverse = linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+    return count - float(np.einsum("ij,ij->j", inverse, inverse) @ shrinkage - np.sum((inverse @ rays) ** 2))
+
+
 def _product_divergence(fit: Fit, blocks: Blocks) -> float | None:
-    """The trace of (H + S)^-1 H on the active variables, or None if that matrix is too ill-conditioned to invert."""
-    objective, x, balls = fit.problem.objective, fit.x, blocks.balls
+    x, balls, lead = fit.x, blocks.balls, fit.problem.coef_count
     active = (x != 0) | (times(fit.lam, blocks.lower) == times(fit.lam, blocks.upper))
-    if balls is not None:
-        lengths = balls.norms(x[blocks.members])
-        active[blocks.members] = (lengths > 0)[balls.block] | (fit.lam == 0)
-    elif (
-        fit.independent
-        and not objective.ridge
-        and (x[: objective.coef_count] != 0)[active[: objective.coef_count]].all()
-    ):
-        return float(active.sum()) if objective.loss.name != "multinomial" else None
-    if not 0 < (count := int(active.sum())) <= 7000:
-        return None
-    root = objective.root(x, Triplets.picking(np.flatnonzero(active), len(x)).tocsr().T.tocsr())
-    H = dense(root.T @ root)
-    shrinkage = np.diag(objective.ridge * (np.flatnonzero(active) < objective.coef_count))
+    bends, rays = np.zeros(len(x)), sparse.csr_array((len(x), 0))
     if balls is not None and fit.lam:
-        inside = active[blocks.members]
-        at, block = (np.cumsum(active) - 1)[blocks.members[inside]], balls.block[inside]
-        ray, bend = x[blocks.members[inside]] / lengths[block], fit.lam * balls.radii[block] / lengths[block]
-        curvature = bend[:, None] * (np.eye(len(at)) - (block[:, None] == block) * np.outer(ray, ray))
-        H[np.ix_(at, at)] += curvature
-        shrinkage[np.ix_(at, at)] += curvature
-    factor, failed = linalg.lapack.dpotrf(H, lower=True)
-    if failed or (np.diag(factor) ** 2 < 1e-5 * np.diag(H)).any():
+        lengths = balls.norms(x[blocks.members])
+        active[blocks.members] = inside = (lengths > 0)[balls.block]
+        members, block = blocks.members[inside], balls.block[inside]
+        bends[members] = fit.lam * balls.radii[block] / lengths[block]
+        values = np.sqrt(bends[members]) * x[members] / lengths[block]
+        rays = Triplets(
+            members, (np.cumsum(lengths > 0) - 1)[block], values, (len(x), int(np.count_nonzero(lengths)))
+        ).tocsr()
+    elif fit.independent and not fit.problem.ridge and x[:lead][active[:lead]].all():
+        return float(active.sum()) if fit.problem.loss.name != "multinomial" else None
+    return _by_cholesky(
+        fit, Triplets.picking(np.flatnonzero(active), len(x)).tocsr().T.tocsr(), bends[active], rays[active]
+    )
+
+
+def _fused_divergence(fit: Fit, plan: Plan) -> float | None:
+    """The face of a fused penalty has a direction for each run, except for runs held at 0."""
+    assert plan.chain is not None
+    x, p = fit.x, fit.problem.p
+    run = np.cumsum(
+        np.r_[True, (np.diff(x[:p]) != 0) | (plan.chain[0] == plan.chain[1]), np.ones(len(x) - p)], dtype=int
+    )
+    moving = np.flatnonzero((x != 0) | (plan.each[0] == plan.each[1]) | (np.arange(len(x)) >= p))
+    _, column, sizes = np.unique(run[moving], return_inverse=True, return_counts=True)
+    directions = Triplets(moving, column, sizes[column] ** -0.5, (len(x), len(sizes))).tocsr()
+    return _by_cholesky(fit, directions, np.zeros(len(sizes)), np.zeros((len(sizes), 0)))
+
+
+def _shortcut(fit: Fit) -> float | None:
+    """The divergence where the face is plain from the coefficients and is well conditioned."""
+    problem = fit.problem
+    if problem.is_denoising and isinstance(problem.K.structure, Chain) and fit.lam:
+        return 1.0 + int(np.count_nonzero(np.diff(fit.x)))
+    if problem.is_identity:
         return None
-    half = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
-    return count - float(2 * np.vdot(half.T, shrinkage) - np.diag(half) @ np.diag(shrinkage))
+    if problem.blocks is not None:
+        return _product_divergence(fit, problem.blocks)
+    plan = problem.prox_plan
+    return (
+        _fused_divergence(fit, plan) if plan and plan.chain is not None and fit.lam and problem.loss.is_vector else None
+    )
 
 
 def divergence(fit: Fit) -> float:
-    problem = fit.problem
-    if problem.is_denoising and isinstance(problem.K.structure, Chain) and fit.lam:
-        return 1.0 + np.count_nonzero(np.diff(fit.x))
-    if not problem.is_identity and problem.blocks and (found := _product_divergence(fit, problem.blocks)) is not None:
+    if (found := _shortcut(fit)) is not None:
         return found
+    problem = fit.problem
     witness = fit.witness()
     restriction = restrict(witness)
     flat = not restriction.compliance.any() and not problem.ridge

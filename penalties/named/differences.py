@@ -43,7 +43,7 @@ class _Differences(ConvexSet):
         interval: tuple[float, float] = (-1, 1),
     ) -> None:
         self.dim, self._build, self._interval = dim, build, interval
-        self.structure = structure if dim > 2 else None
+        self.structure = structure if dim > 1 + isinstance(structure, LinearTrend) else None
 
     def _lower(self) -> Lowered:
         return _rows_between(*self._interval, self._build())._lower()

@@ -124,6 +124,9 @@ class Hull(_Combination):
     def _lower(self) -> Lowered:
         return lower_hull([K.normal_form for K in self.operands])
 
+    def _supports(self, points: Array) -> Array:
+        return np.max([K._supports(points) for K in self.operands], axis=0)
+
     def __repr__(self) -> str:
         return f"hull({listing(self.operands, repr, ', ')})"
 
@@ -146,6 +149,9 @@ class Scaled(ConvexSet):
         if self.number:
             return lowered.times(self.number)
         return replace(lowered, factors=tuple(map(recession_cone, lowered.factors)), holds_origin=True)
+
+    def _supports(self, points: Array) -> Array:
+        return self.number * self.K._supports(points) if self.number else super()._supports(points)
 
     def _moreau(self, point: Array, scale: float) -> tuple[Array, Array]:
         return self.K._moreau(point, scale * self.number)
@@ -172,6 +178,9 @@ class Polar(ConvexSet):
     def _lower(self) -> Lowered:
         return lower_polar(self.K.normal_form)
 
+    def _supports(self, points: Array) -> Array:
+        return self.K._gauges(points)
+
     def __repr__(self) -> str:
         return f"{operand(self.K, 3)}.polar()"
 
@@ -191,6 +200,9 @@ class Named(ConvexSet):
 
     def _lower(self) -> Lowered:
         return self.K._lower()
+
+    def _supports(self, points: Array) -> Array:
+        return self.K._supports(points)
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(filter(None, self._arguments))})"

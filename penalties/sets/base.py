@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from polarfit.penalties.arrays import Array, Matrix, as_array, as_scale, as_vector
 from polarfit.penalties.normal_form import Lowered, NormalForm
 from polarfit.penalties.sets.structure import Structure
-from polarfit.penalties.solver import queries
+from polarfit.penalties.solver import batch, queries
 
 
 class Split(NamedTuple):
@@ -125,6 +125,16 @@ class ConvexSet(ABC):
     def prox(self, b: ArrayLike, t: float = 1.0) -> Array:
         """The minimizer of 0.5 ||x - b||^2 + t h_K(x), in the shape of b."""
         return self._moreau(self._argument(b, "b"), as_scale(t, "t"))[1].reshape(np.shape(b))
+
+    def _supports(self, points: Array) -> Array:
+        """The support at each row, for Monte Carlo. Operations that can answer from their operands do."""
+        return batch.supports(self.normal_form, points)
+
+    def _gauges(self, points: Array) -> Array:
+        return batch.gauges(self.normal_form, points)
+
+    def _projections(self, points: Array, derivative: bool = False) -> tuple[Array, Array]:
+        return batch.projections(self.normal_form, points, derivative)
 
     def _parts(self, b: Array, hidden: Array) -> list[Array] | None:
         """The pieces into which an infimal convolution splits b, given the normal form's z."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from polarfit.penalties.arrays import Matrix, as_count, as_indices, as_matrix
+from polarfit.penalties.arrays import Array, Matrix, as_count, as_indices, as_matrix
 from polarfit.penalties.normal_form import Lowered
 from polarfit.penalties.sets.algebra import latex_operand, operand
 from polarfit.penalties.sets.base import ConvexSet
@@ -27,6 +27,9 @@ class Composition(ConvexSet):
     def _lower(self) -> Lowered:
         return self.K._lower().compose(self.D)
 
+    def _supports(self, points: Array) -> Array:
+        return self.K._supports(points @ self.D.T)
+
     def __repr__(self) -> str:
         return f"{operand(self.K, 3)}.compose({brief(self.D)})"
 
@@ -47,6 +50,9 @@ class Image(ConvexSet):
     def _lower(self) -> Lowered:
         return self.K._lower().compose(self.M.T)
 
+    def _supports(self, points: Array) -> Array:
+        return self.K._supports(points @ self.M)
+
     def __repr__(self) -> str:
         return f"{brief(self.M)} @ {operand(self.K, 3)}"
 
@@ -64,6 +70,9 @@ class Preimage(ConvexSet):
 
     def _lower(self) -> Lowered:
         return self.K._lower().preimage(self.M)
+
+    def _gauges(self, points: Array) -> Array:
+        return self.K._gauges(points @ self.M.T)
 
     def __repr__(self) -> str:
         return f"{operand(self.K, 3)}.preimage({brief(self.M)})"

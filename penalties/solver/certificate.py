@@ -86,7 +86,7 @@ class Witness:
         force, misfit = np.abs(self.imbalance), np.abs(self.image - self.t)
         drift = np.zeros(0) if lag is None else dense(program.root(x, lag[:, None]))
         stationarity = max(
-            self.doubt, largest(force / force_size), largest(drift) / max(1.0, largest(x[: program.lead]))
+            self.doubt, largest(force / force_size), largest(drift) / float(np.clip(largest(x[: program.lead]), 1, 1e4))
         )
         primal = largest(np.maximum(C.block_max(misfit), C.domain_excess(self.t)) / image_size)
         dual = largest(C.excess(self.multiplier) / self.dual_sizes)
@@ -105,6 +105,8 @@ class Witness:
             + np.abs(self.multiplier) @ np.maximum(misfit - image_noise, 0)
         )
         relative_gap = float(gap / max(abs(objective), abs(penalty), self.dual_unit))
+        if not np.isfinite(objective + self.dual_unit):  # an overflow would shrink every ratio
+            relative_gap = np.inf
         unit = program.value_unit
         return Certificate(float(objective * unit), float(gap * unit), relative_gap, stationarity, primal, dual)
 

@@ -17,6 +17,8 @@ class BlockNewton:
     def __init__(self, working: WorkingSet) -> None:
         self.working = working
         self.model: RadialModel | CoordinateModel | None = None
+        # A residual is never known better than to the round-off of y.
+        self._noise = 0.1 * np.sqrt(2 * working.loss.value(0 * working.eta)) if working.is_quadratic else 0.0
         self._wasted = 0.0  # work spent on conjugate gradients since the model was built
 
     @property
@@ -118,14 +120,15 @@ class BlockNewton:
         if not len(working.x):
             return True
         if working.is_linear and isinstance(model := self._current_model(working.rays()), RadialModel):
-            size = np.sqrt(np.vdot(working.residual * working.loss.inverse_weights, working.residual))
+            size = np.sqrt(2 * working.loss.value(working.eta)) + self._noise
             working.move_to(model.step(working.rays(), 1e-14 * size * working.norms))
             if self.tolerance > 1e-13:
                 return True
         for _ in range(200):
             rays, lengths, imbalance, sizes = self.imbalance()
             errors, tolerance = np.abs(imbalance) / sizes, 1e-4 if rough else self.tolerance
-            if (error := largest(errors)) <= tolerance:
+            at_noise = (np.abs(imbalance) <= 1e-15 * self._noise * working.norms).all()
+            if (error := largest(errors)) <= tolerance or at_noise:
                 return True
             stalls += error > 0.5 * last and error < 1e-9
             if stalls > (0 if error < 5e-13 else 4) or not np.isfinite(error):
@@ -137,7 +140,7 @@ class BlockNewton:
             if exact or stuck or waiting > max(tolerance, 0.1 * error):
                 if working.has_balls and isinstance(model, RadialModel) and (stuck or model.is_turned(rays)):
                     model = self.model = RadialModel(working, rays)
-                target = model.step(rays, 1e-14 * sizes[working.starts[:-1]])
+                target = model.step(rays, 1e-14 * (sizes + self._noise * working.norms)[working.starts[:-1]])
                 if exact:
                     working.move_to(target)
                 elif not self.search(target - working.x):

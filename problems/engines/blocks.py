@@ -150,5 +150,6 @@ def certify(blocks: Blocks, lams: Array, xs: Array, at: Evaluation) -> list[Cert
         gaps = np.einsum("ij,ij->i", np.abs(xs), np.maximum(imbalance - 8 * EPS * sizes, 0))
         objectives = at.values + penalties
         relative = gaps / np.maximum(np.maximum(np.abs(objectives), penalties), 1e-300)
+        relative[~np.isfinite(objectives + sizes.max(axis=1))] = np.inf  # an overflow would shrink every ratio
     rows = zip(objectives.tolist(), gaps.tolist(), relative.tolist(), stationarity.tolist())
     return [Certificate(*row, 0.0, 0.0) for row in rows]

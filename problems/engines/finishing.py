@@ -49,7 +49,9 @@ def solve_conic(problem: Problem, lam: float, method: str = "cvxpy", solver: str
 def finish(problem: Problem, lam: float, method: str, start: Point, rounds: int = 6, on_face: bool = False) -> Fit:
     """Polish and certify a point given in the problem's units. If it is too far off, the conic solver takes over."""
     program = problem.program.at(lam)
-    witness = polish(program, program.from_natural(start), rounds, on_face)
+    start = program.from_natural(start)
+    # An engine that has run off along a flat direction has lost the digits of its fit.
+    witness = polish(program, start if largest(start.x) < 1e5 else None, rounds, on_face)
     affordable = problem.n * len(program.units) < 20_000 and program.C.has_small_faces and not on_face
     if not witness.certificate.ok or (affordable and witness.error > 10 * SETTLED):
         return solve_conic(problem, lam)
