@@ -27,6 +27,7 @@ class Workload(NamedTuple):
     gap: Callable  # of an answer, relative to the objective at 0, and the worst along a path
     ours: Callable
     peers: list[Peer]
+    remark: Callable | None = None  # of polarfit's seconds
 
 
 def timed(function, *arguments):
@@ -36,7 +37,7 @@ def timed(function, *arguments):
         start = time.perf_counter()
         answer = function(*arguments)
         times.append(time.perf_counter() - start)
-        if times[0] > 4:
+        if len(times) > 1 and min(times) > 4 or times[0] > 15:
             break
     return min(times), answer
 
@@ -62,9 +63,10 @@ def external(name, task, arrays, shape, tolerances, also_at_defaults=True):
 
 
 def compare(name, workload, with_peers=True):
-    workload.ours()
     seconds, answer = timed(workload.ours)
     print(f"{name}: polarfit {seconds:.3g} s, gap {workload.gap(answer):.0e}", flush=True)
+    if workload.remark:
+        print(f"    {workload.remark(seconds)}", flush=True)
     for peer in workload.peers * with_peers:
         for ladder, label in [(peer.tolerances, ""), *[((None,), " at its defaults")] * peer.also_at_defaults]:
             for tolerance in ladder:

@@ -1,5 +1,6 @@
 """Run the named workloads, or all of them."""
 
+import large
 import argparse
 import warnings
 
@@ -8,7 +9,7 @@ import regression
 import structured
 from harness import compare
 
-WORKLOADS = regression.WORKLOADS | structured.WORKLOADS
+WORKLOADS = regression.WORKLOADS | structured.WORKLOADS | large.WORKLOADS
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

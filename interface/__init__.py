@@ -1,5 +1,8 @@
 """polarfit: exact, certified penalized regression from one convex set."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from polarfit.inference.checks.exchange import grade_battery, write_battery
 from polarfit.inference.checks.grading import SolverReport
 from polarfit.inference.checks.kkt import KKTReport, check_kkt
@@ -62,6 +65,8 @@ from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.custom import Atom, from_constraints, from_support
 from polarfit.penalties.sets.shapes import Ellipsoid, Polyhedron, Polytope, Subspace
 from polarfit.penalties.solver.certificate import Certificate
+from polarfit.plots.curves import plot_history, plot_intervals, plot_kkt, plot_path, plot_qq, plot_tuning
+from polarfit.plots.shapes import plot_constraint, plot_duality, plot_set
 from polarfit.problems.engines.history import History
 from polarfit.problems.exact.path import ExactPath
 from polarfit.problems.fit import Fit
@@ -72,6 +77,17 @@ from polarfit.problems.named.graphical import GraphicalFit, graphical_lasso
 from polarfit.problems.named.hierarchical import HierarchicalFit, hierarchical_lasso
 from polarfit.problems.path import Path
 from polarfit.problems.problem import Problem
+
+if TYPE_CHECKING:
+    from polarfit.estimators import PenalizedClassifier, PenalizedClassifierCV, PenalizedRegressor, PenalizedRegressorCV
+
+
+def __getattr__(name: str) -> Any:
+    # Only the estimators are missing, and they wait because scikit-learn is slow to import.
+    if name in __all__:
+        return getattr(importlib.import_module("polarfit.estimators"), name)
+    raise AttributeError(f"module 'polarfit' has no attribute {name!r}")
+
 
 __all__ = [
     "Atom",
@@ -97,6 +113,10 @@ __all__ = [
     "Orthant",
     "PSDCone",
     "Path",
+    "PenalizedClassifier",
+    "PenalizedClassifierCV",
+    "PenalizedRegressor",
+    "PenalizedRegressorCV",
     "Permutahedron",
     "Polyhedron",
     "Polytope",
@@ -156,6 +176,15 @@ __all__ = [
     "nuclear_norm",
     "ordered_test",
     "penalized_matrix_decomposition",
+    "plot_constraint",
+    "plot_duality",
+    "plot_history",
+    "plot_intervals",
+    "plot_kkt",
+    "plot_path",
+    "plot_qq",
+    "plot_set",
+    "plot_tuning",
     "positive_test",
     "product",
     "randomized_divergence",

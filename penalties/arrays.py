@@ -40,13 +40,13 @@ def as_array(value: Any, name: str, infinite: bool = False) -> Array:
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked (missing) entries")
     try:
-        if np.iscomplexobj(value):
-            raise TypeError("it is complex")
+        if (value := np.asarray(value)).dtype.kind in "cmM":
+            raise TypeError(f"it has type {value.dtype}")
         array = np.array(value, dtype=float)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must hold real numbers: {error}") from None
-    bad = np.isnan(array) if infinite else ~np.isfinite(array)
-    if bad.any():
+    if np.isnan(array).any() if infinite else not np.isfinite(array).all():
+        bad = np.isnan(array) if infinite else ~np.isfinite(array)
         place = np.argwhere(bad)[0].tolist()
         what = "NaN (a missing value)" if np.isnan(array[bad][0]) else "an infinite value"
         where = f" at position {', '.join(map(str, place))}" if place else ""

@@ -1,5 +1,7 @@
 """The design matrix, as the solver sees it: centred and standardized on the fly, from one stored copy."""
 
+import copy
+
 import numpy as np
 from scipy import sparse
 
@@ -27,22 +29,30 @@ class Design:
 
     def __init__(self, X: Matrix, weights: Array, centred: bool, standardize: bool) -> None:
         """Takes over X, which must be a private copy."""
-        self.stored, self.weights = X, weights
+        self.stored, self.weights, self.centred, self.standardize = X, weights, centred, standardize
         self.rows, self.width = X.shape
-        self.is_sparse = sparse.issparse(X)
-        self.shift = self.means = np.zeros(self.width)
-        total, squares = weights.sum(), _weighted_squares(X, weights)
+        self.is_sparse, self.shift = sparse.issparse(X), np.zeros(self.width)
+        if (lopsided := self._measure()).any():
+            self._shift(lopsided)
+            self._measure()
+
+    def _measure(self) -> Array:
+        """Set the means, scales and norms. Returns the columns whose mean dwarfs their spread."""
+        total, squares = self.weights.sum(), _weighted_squares(self.stored, self.weights)
         if not np.isfinite(squares).all():
             raise ValueError("X has entries so large that their squares overflow; rescale it")
-        if centred:
-            self.means = weights @ X / total
-            if (lopsided := total * self.means**2 > 0.99 * squares).any():
-                self._shift(lopsided)
-                self.means, squares = weights @ self.stored / total, _weighted_squares(self.stored, weights)
+        self.means = self.weights @ self.stored / total if self.centred else np.zeros(self.width)
         spread = np.sqrt(np.maximum(squares - total * self.means**2, 0))
         self.centre = np.zeros(self.width) if self.is_sparse else self.means
-        self.scale = np.where(spread > 0, spread, 1.0) if standardize else np.ones(self.width)
+        self.scale = np.where(spread > 0, spread, 1.0) if self.standardize else np.ones(self.width)
         self.norms = (np.sqrt(squares) if self.is_sparse else spread) / self.scale
+        return total * self.means**2 > 0.99 * squares
+
+    def reweighted(self, weights: Array) -> "Design | None":
+        """The same stored matrix under other weights, or None if it would have to be shifted anew."""
+        changed = copy.copy(self)
+        changed.weights = weights
+        return None if changed._measure().any() else changed
 
     def _shift(self, columns: Array) -> None:
         # Subtracting one of its own entries is exact for nearby values, and makes a constant column exactly 0.

@@ -80,6 +80,7 @@ class Fit(Result):
     @cached_property
     def fitted(self) -> Array:
         """The mean: probabilities for classes, and relative risks for the Cox loss."""
+        self.problem.require_rows("fitted")
         objective, design = self.problem.objective, self.problem.design
         predictor = objective.predictor(self.x) + objective.loss.offset
         if not self.problem.loss.allows_intercept:
@@ -89,6 +90,7 @@ class Fit(Result):
     @cached_property
     def residual(self) -> Array:
         """Minus the loss's gradient in the linear predictor, which is the dual solution."""
+        self.problem.require_rows("residual")
         return self._shaped(self.problem.objective.residual(self.x, self.lag))
 
     @property

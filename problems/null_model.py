@@ -13,6 +13,7 @@ from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.sets.structure import Chain
 from polarfit.penalties.solver import queries
 from polarfit.penalties.solver.conic import run, solve_primal
 from polarfit.penalties.solver.restriction import independent_rows
@@ -77,6 +78,9 @@ def _by_search(problem: Problem) -> float:
 
 
 def lambda_max(problem: Problem) -> float:
+    if problem.is_denoising and isinstance(chain := problem.K.structure, Chain) and chain == (-1, 1):
+        y = problem.loss.target[:, 0]
+        return largest(np.cumsum(y - problem.loss.baseline()))
     form = problem.form
     if form.C.conic:
         return 0.0

@@ -20,6 +20,8 @@ class Objective(Smooth):
         self.outputs = loss.outputs
         self.coef_count = design.width * self.outputs
         self.size = self.coef_count + self.outputs * intercept
+        reducible = loss.name == "squared" and not design.is_sparse
+        self.entries = self.outputs * (min(design.stored.size, design.width**2) if reducible else design.stored.size)
         self.norms = np.append(design.norms, np.sqrt(loss.weights.sum())) if intercept else design.norms
 
     @cached_property
@@ -90,8 +92,12 @@ class Objective(Smooth):
         """X'WX, X'Wy and y'Wy for the squared loss, with any intercept projected out."""
         design, weights, y = self.design, self.loss.weights, self.loss.target[:, 0]
         y = y - weights @ y / weights.sum() if self.intercept else y
-        X = design.stored if (weights == 1).all() else scale_rows(np.sqrt(weights), design.stored)
-        H = dense(X.T @ X)
+        if (weights == 1).all():
+            H = dense(design.stored.T @ design.stored)
+        else:
+            # In slices, so that no weighted copy of X is ever held.
+            parts = [slice(first, first + 20_000) for first in range(0, design.rows, 20_000)]
+            H = dense(sum(X.T @ X for X in (scale_rows(np.sqrt(weights[at]), design.stored[at]) for at in parts)))
         if self.intercept:
             H -= weights.sum() * np.outer(design.means, design.means)
         if (design.scale != 1).any():

@@ -20,9 +20,9 @@ from polarfit.penalties.sets.algebra import product
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.structure import Structure
 from polarfit.penalties.solver.program import Point, Program
-from polarfit.problems import formulations, null_model
+from polarfit.problems import formulations, null_model, summaries
 from polarfit.problems.bound import solve_bound
-from polarfit.problems.data import check_rows, column_labels, labelled, read_matrix, read_numbers
+from polarfit.problems.data import check_rows, column_labels, in_order, labelled, read_matrix, read_numbers
 from polarfit.problems.design import Design
 from polarfit.problems.engines import dispatch
 from polarfit.problems.engines.blocks import Blocks
@@ -48,7 +48,8 @@ class Problem:
     Losses are sums, with no 1/n; the squared loss is 0.5 * ||y - eta||^2. The data are copied.
 
     Args:
-        X: a dense or sparse matrix, a DataFrame, or None for the identity.
+        X: a dense or sparse matrix, a DataFrame, or None for the identity. A Dask array is reduced in one
+            pass, and then whatever needs single rows, such as `fitted` or cross-validation, is refused.
         y: the response. The squared loss also takes a matrix, with a column for each task. Class labels
             may be strings. For the Cox loss the columns are time and status.
         K: a convex set that contains 0. With k outputs, b is p x k, and K has dimension p * k, or
@@ -85,6 +86,13 @@ class Problem:
             raise TypeError(f"K must be a convex set such as lasso(p), not {type(K).__name__}")
         if loss not in LOSSES:
             raise ValueError(f"loss must be one of {list(LOSSES)}, not {loss!r}")
+        self.summarizes: int | None = None  # the number of observations, if the rows only stand in for them
+        if summaries.is_dask(X):
+            if loss != "squared" or offset is not None:
+                raise ValueError(
+                    "a Dask array is reduced to its triangular factor, which needs the squared loss and no offset"
+                )
+            X, y, sample_weight, self.__dict__["summarizes"] = summaries.from_dask(X, y, sample_weight)
         if np.ndim(y) == 0 or not len(y):
             raise ValueError("y must be an array with a row for each observation, and at least one")
         self.intercept, self.standardize = _flag(intercept, "intercept"), _flag(standardize, "standardize")
@@ -105,7 +113,7 @@ class Problem:
         self.coef_shape = (self.p,) if self.loss.is_vector else (self.p, self.loss.outputs)
         tasks = y.columns if isinstance(y, pd.DataFrame) else range(self.loss.outputs)
         self.output_labels = pd.Index(tasks if self.loss.classes is None else self.loss.classes)
-        self.K = K
+        self.K = K = K.with_columns(self.labels) if self.labels is not None and K.dim == self.p else K
         self.penalty_set = self._for_all_outputs(K)
         self.coef_count = self.penalty_set.dim
         if not (isinstance(K.structure, Structure) or self.form.holds_origin or K.contains(np.zeros(K.dim))):
@@ -114,6 +122,36 @@ class Problem:
         self.baseline = self.loss.baseline() if self.intercept else np.zeros(self.loss.outputs)
         if X is not None:
             self.design = self._design_for(matrix)
+
+    @classmethod
+    def from_summary(
+        cls, XtX: Any, Xty: Any, yty: float, n: int, K: ConvexSet, X_sum: Any = None, y_sum: Any = None, **options: Any
+    ) -> Problem:
+        """Least squares from X'X, X'y, y'y and n. With `intercept=True`, the sums of X and y are needed too.
+
+        The options are `intercept`, `ridge` and `standardize`.
+        """
+        if unknown := options.keys() - {"intercept", "ridge", "standardize"}:
+            raise TypeError(f"from_summary takes intercept, ridge and standardize, not {sorted(unknown)}")
+        if (X_sum is None) != (y_sum is None) or (options.get("intercept") and X_sum is None):
+            raise ValueError("pass both X_sum and y_sum, which an intercept needs, or neither")
+        labels = column_labels(XtX)
+        XtX, Xty, X_sum = (
+            in_order(value, labels, name, 0) for name, value in [("XtX", XtX), ("Xty", Xty), ("X_sum", X_sum)]
+        )
+        X, y, weights, count = summaries.from_sums(XtX, Xty, yty, n, X_sum, y_sum)
+        problem = cls(X if labels is None else pd.DataFrame(X, columns=labels), y, K, sample_weight=weights, **options)
+        problem.__dict__["summarizes"] = count
+        return problem
+
+    def require_rows(self, purpose: str) -> None:
+        if self.summarizes is not None:
+            raise ValueError(f"{purpose} needs the observations themselves, and this problem holds only their summary")
+
+    @property
+    def observations(self) -> int:
+        """The number of observations that carry weight."""
+        return self.summarizes or int(np.count_nonzero(self.loss.weights))
 
     def _design_for(self, matrix: Matrix) -> Design:
         centred = self.intercept or not self.loss.allows_intercept
@@ -171,6 +209,12 @@ class Problem:
 
     def replace(self, rows: Any = None, **changes: Any) -> Problem:
         """A new problem with some arguments changed, on all the observations or on the given rows."""
+        if rows is not None or not changes.keys() <= {"K", "ridge", "standardize"}:
+            self.require_rows("changing the data, the loss or the intercept")
+        if self.labels is not None and "X" not in changes and getattr(changes.get("K"), "dim", None) == self.p:
+            changes["K"] = changes["K"].with_columns(self.labels)
+        if rows is None and "X" not in changes:
+            check_rows(self.n, X=self.index, **{name: changes.get(name) for name in ("y", "sample_weight", "offset")})
         arguments: dict[str, Any] = {
             "X": None if self.is_identity and rows is None else self.X,
             "y": self.y,
@@ -182,19 +226,33 @@ class Problem:
         settings["loss"] = self.loss.name
         changed = Problem(**(arguments | settings | changes))
         if "X" not in changes:
-            changed.__dict__["labels"] = self.labels
+            index = self.index if rows is None or self.index is None else self.index.iloc[rows]
+            changed.__dict__.update(labels=self.labels, summarizes=self.summarizes, index=index)
         if "y" not in changes and len(changed.output_labels) == len(self.output_labels):
             changed.__dict__["output_labels"] = self.output_labels
         return changed
 
+    def _sharing_data(self, **changes: Any) -> Problem:
+        changed = copy.copy(self)
+        for derived in ("objective", "program", "_lambda_max"):
+            changed.__dict__.pop(derived, None)
+        changed.__dict__.update(changes)
+        return changed
+
     def with_ridge(self, ridge: float) -> Problem:
         """The same data, not copied, under another ridge."""
-        changed = copy.copy(self)
-        for derived in ("program", "_lambda_max"):
-            changed.__dict__.pop(derived, None)
-        objective = Objective(self.design, self.objective.loss, self.intercept, as_scale(ridge, "ridge"))
-        changed.__dict__.update(ridge=objective.ridge, objective=objective)
-        return changed
+        return self._sharing_data(ridge=as_scale(ridge, "ridge"))
+
+    def on_rows(self, rows: Array) -> Problem:
+        """The problem on some of the rows. X is shared where it can be, with weight 0 on the others."""
+        self.require_rows("resampling")
+        weights = self.loss.weights * np.bincount(rows, minlength=self.n)
+        if (design := self.design.reweighted(weights)) is None:
+            return self.replace(rows=rows)
+        loss = type(self.loss)(self.y, weights, self.loss.offset)
+        return self._sharing_data(
+            design=design, loss=loss, baseline=loss.baseline() if self.intercept else self.baseline
+        )
 
     def widened(self, form: NormalForm) -> Matrix:
         """The form's M over the solver's variables, which are b, the intercepts, and then z."""
@@ -349,7 +407,7 @@ class Problem:
         options = {"loss": self.loss.name != "squared" and repr(self.loss.name)}
         options |= {name: getattr(self, name) for name in ("intercept", "ridge", "standardize")}
         listed = "".join(f", {name}={value}" for name, value in options.items() if value)
-        return f"Problem(n={self.n}, p={self.p}, K={self.K!r}{listed})"
+        return f"Problem(n={self.summarizes or self.n}, p={self.p}, K={self.K!r}{listed})"
 
     def _repr_latex_(self) -> str:
         return formulations.latex(self)

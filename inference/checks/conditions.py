@@ -3,11 +3,9 @@
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from polarfit.penalties.arrays import Array, largest
-from polarfit.penalties.solver.program import Program
-from polarfit.penalties.solver.smooth import Distance
-from polarfit.penalties.solver.solve import solve_certified
 from polarfit.problems.problem import Problem
 
 
@@ -45,7 +43,9 @@ class Candidate:
     def __init__(self, problem: Problem, lam: float, x: Array) -> None:
         self.problem, self.lam, self.x = problem, lam, x
         self.program, self.count = problem.program.at(lam), problem.form.dim
-        self.units = problem.program.units[: len(x)]
+        self.units = problem.program.units[: len(x)].copy()
+        if (own := self.units[: self.count]).max() <= 4 * own.min():
+            own[:] = own.min()
         with np.errstate(all="ignore"):
             self.force = -problem.objective.gradient(x)[0]
         # The gradient step of length 1 in these units.
@@ -53,21 +53,18 @@ class Candidate:
         self.overflows = not np.isfinite(self.force).all()
 
     def _prox(self, point: Array, lam: float) -> Array:
-        problem, value_unit = self.problem, self.program.value_unit
+        """The proximal step in the metric of the units. It is itself a problem, with a diagonal design."""
+        problem, count = self.problem, self.count
         if problem.blocks is not None and problem.blocks.balls is None:
-            metric = self.units**2 / value_unit
-            return (
-                point
-                - metric
-                * problem.blocks.nearest_subgradients(np.array([lam]), 0 * point[None], point[None] / metric)[0]
-            )
-        size = max(1.0, largest(point / self.units))
-        program = Program(
-            Distance(point, size * self.units, size**2 * value_unit),
-            problem.widened(problem.form),
-            problem.form.C,
-        )
-        return solve_certified(program.at(lam), "the proximal step", solvable=True).natural.x[: len(point)]
+            metric = self.units**2 / self.program.value_unit
+            nearest = problem.blocks.nearest_subgradients(np.array([lam]), 0 * point[None], point[None] / metric)
+            return point - metric * nearest[0]
+        root = np.sqrt(self.program.value_unit) / self.units[:count]
+        if np.ptp(root):
+            step = Problem(sparse.diags_array(root), root * point[:count], problem.penalty_set).solve(lam)
+        else:
+            step = Problem(None, point[:count], problem.penalty_set).solve(lam / root[0] ** 2)
+        return np.append(step.coef, point[count:])
 
     @cached_property
     def stationarity(self) -> Array:

@@ -31,6 +31,8 @@ def _penalized_intercept(problem: Problem, coef: Array, intercept: Array) -> Rea
 def _readings(problem: Problem, lam: float, coef: Array, intercept: Array | None) -> Iterator[Reading]:
     """The problem itself, and then each usual way to misread it."""
     yield "", problem, coef
+    if problem.summarizes is not None:
+        return
     centrings = [("", problem)]
     if problem.loss.allows_intercept:
         how = (
@@ -108,8 +110,8 @@ def diagnose(
             continue
         named = {
             name: factor * lam
-            for name, factor in _factors(problem.n).items()
-            if (factor == problem.n if unpenalized else abs(estimate - factor * lam) <= 1e-3 * factor * lam)
+            for name, factor in _factors(problem.observations).items()
+            if (factor == problem.observations if unpenalized else abs(estimate - factor * lam) <= 1e-3 * factor * lam)
         }
         if how and variant.form.C.conic:
             named = {"": lam}

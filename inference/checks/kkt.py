@@ -146,7 +146,7 @@ def report(exact: Fit, coef: Array, intercept: Array | None, tolerance: float, e
 
         diagnosis = diagnose(problem, lam, coef, intercept, tolerance, passes)
         diagnosis = diagnosis or _support_diagnosis(table, candidate, exact, tolerance)
-    lightest = problem.loss.weights.min()
+    lightest = problem.loss.weights.min() if problem.summarizes is None else 0
     bound = float(np.sqrt(2 * gap / lightest)) if problem.loss.name == "squared" and lightest else None
     return KKTReport(ok, float(gap), bound, violations, error, tolerance, table, diagnosis, exact)
 

@@ -22,7 +22,7 @@ def require_gaussian(problem: Problem, what: str) -> None:
 
 def observations(problem: Problem) -> int:
     """The number of responses that carry weight."""
-    return int(np.count_nonzero(problem.loss.weights)) * problem.loss.outputs
+    return problem.observations * problem.loss.outputs
 
 
 def residual_sum_of_squares(fit: Fit) -> float:

@@ -22,10 +22,10 @@ def on_rows(problem: Problem, rows: Array) -> tuple[Problem, float]:
     Losses are sums, so the penalty shrinks with the data. Standardized columns absorb the square root of that.
     """
     share = float(problem.loss.weights[rows].sum() / problem.loss.weights.sum())
-    part = problem.replace(rows=rows, ridge=problem.ridge * (1 if problem.standardize else share))
-    if part.loss.outputs != problem.loss.outputs:
+    if (classes := problem.loss.classes) is not None and len(np.unique(problem.y[rows])) < len(classes):
         raise ValueError("a class is missing from the training rows; use a stratified splitter, or merge rare classes")
-    return part, np.sqrt(share) if problem.standardize else share
+    part = problem.on_rows(rows)
+    return (part, np.sqrt(share)) if problem.standardize else (part.with_ridge(share * problem.ridge), share)
 
 
 def _held_out(problem: Problem, lams: Array, score: Score | None, fold: tuple[Array, Array]) -> Array:
@@ -69,8 +69,17 @@ def cross_validate(
     """The mean held-out loss at each lam, weighted by the folds' sizes, and its standard error."""
     if problem.is_identity:
         raise ValueError('with X=None a held-out row has no coefficient of its own; use criterion="sure" or "gcv"')
+    problem.require_rows("cross-validation")
     folds = _folds(problem, cv, groups, rng)
-    losses = np.array(run_jobs(partial(_held_out, problem, lams, score), folds, n_jobs, "folds"))
+    losses = np.array(
+        run_jobs(
+            partial(_held_out, problem, lams, score),
+            folds,
+            n_jobs,
+            "folds",
+            share_memory=problem.design.stored.size > 5e6,
+        )
+    )
     sizes = [problem.loss.weights[test].sum() for _, test in folds]
     mean = np.average(losses, axis=0, weights=sizes)
     variance = np.average((losses - mean) ** 2, axis=0, weights=sizes)

@@ -102,6 +102,7 @@ def divergence(fit: Fit) -> float:
 def _hat_factor(fit: Fit) -> tuple[Matrix, Array]:
     """U, and the diagonal L for which L'L is the loss's Hessian, up to a projection that fixes U."""
     loss, eta = fit.problem.objective.loss, fit.problem.objective.predictor(fit.x)
+    fit.problem.require_rows("a leverage or the Jacobian")
     if loss.name == "cox":
         raise ValueError(
             'the cox loss is no sum over rows, so it has no leverages or Jacobian; tune it by "cv" or "aic"'

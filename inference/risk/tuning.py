@@ -76,12 +76,15 @@ def _criterion(fit: Fit, criterion: str, variance: float) -> tuple[float, float]
     with np.errstate(all="ignore"):
         deviances = np.nan_to_num(objective.loss.deviances(eta)[objective.loss.weights > 0], nan=np.inf, posinf=np.inf)
         total, spread = deviances.sum(), deviances.std() * np.sqrt(len(deviances))
+    spread = spread if fit.problem.summarizes is None else np.nan
     df = 0.0 if criterion == "loo" else degrees_of_freedom(fit)
     match criterion:
         case "sure" | "cp":
             return total + variance * (2 * df - count), spread
         case "aic" | "bic":
-            return total / variance + df * (2 if criterion == "aic" else np.log(len(deviances))), spread / variance
+            return total / variance + df * (
+                2 if criterion == "aic" else np.log(fit.problem.observations)
+            ), spread / variance
     if df > count - 0.5:
         return np.inf, np.nan
     scale = (1 - df / count) ** -2 / objective.loss.weights.sum()

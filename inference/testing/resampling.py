@@ -57,7 +57,12 @@ def _selected(fit: Fit) -> Array:
 def _split_p_values(problem: Problem, lam: float | None, rng: np.random.Generator) -> Array:
     first, second = _half(problem, rng)
     half, ratio = on_rows(problem, first)
-    fit = tune(half, lams=half.grid(30), rng=rng).fit if lam is None else half.solve(ratio * lam)
+    folds = [(np.setdiff1d(first, test), test) for test in np.array_split(rng.permutation(first), 5)]
+    fit = (
+        tune(half, lams=half.grid(30), cv=folds if half.n == problem.n else 5, rng=rng).fit
+        if lam is None
+        else half.solve(ratio * lam)
+    )
     rest = problem.replace(rows=second, ridge=0)
     sizes = np.abs(fit.x[: problem.p]) * half.design.norms
     chosen = np.argsort(-sizes)[: min(np.count_nonzero(sizes), max(rest.n - 2 - rest.intercept, 0))]

@@ -68,6 +68,7 @@ class Factor(ABC):
     conic = False
     bounded = True
     holds_origin = True
+    matrix_side = 0  # the order of the semidefinite block in its conic form
     has_small_faces = True  # whether Newton's method can afford to work with them
 
     @cached_property

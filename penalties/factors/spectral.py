@@ -34,7 +34,7 @@ def _dense_face(rows: Array, remainder: Array, projected: Array) -> Face:
 class SingularValueBall(Factor):
     def __init__(self, shape: tuple[int, ...], radius: float) -> None:
         self.sizes, self.shape, self.radius = np.array([shape[0] * shape[1]]), shape, radius
-        self.has_small_faces = self.dim <= 400
+        self.has_small_faces, self.matrix_side = self.dim <= 400, sum(shape)
 
     @property
     def extents(self) -> Array:
@@ -84,7 +84,7 @@ class SemidefiniteCone(Cone):
 
     def __init__(self, side: int) -> None:
         self.sizes, self.side = np.array([side * side]), side
-        self.has_small_faces = self.dim <= 400
+        self.has_small_faces, self.matrix_side = self.dim <= 400, side
 
     def _symmetric(self, w: Array) -> Array:
         matrix = w.reshape(w.shape[:-1] + (self.side, self.side))

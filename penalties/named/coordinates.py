@@ -1,6 +1,7 @@
 """Penalties and constraints on the coefficients themselves."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +10,7 @@ from polarfit.penalties.arrays import as_count, as_scale, as_vector, as_weights
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.atoms import Box, Permutahedron, SpectralBall
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.by_name import is_labelled, per_column
 from polarfit.penalties.sets.display import brief
 
 
@@ -18,8 +20,10 @@ def _plain_lasso(p: int) -> ConvexSet:
     return Named(Box(-np.ones(p), np.ones(p)), "lasso", [str(p)], r"\|#\|_1")
 
 
-def lasso(p: int, weights: ArrayLike | None = None) -> ConvexSet:
+def lasso(p: int, weights: Any = None) -> ConvexSet:
     """h(b) = sum_j weights_j |b_j|. A weight of 0 leaves a variable unpenalized, and inf excludes it.
+
+    A Series or dict of weights goes by column name, and a column that it omits has weight 1.
 
     >>> lasso(3, weights=[0, 1, 2]).support([5, -1, 1])
     3.0
@@ -27,6 +31,8 @@ def lasso(p: int, weights: ArrayLike | None = None) -> ConvexSet:
     p = as_count(p, "p")
     if weights is None:
         return _plain_lasso(p)
+    if is_labelled(weights):
+        return per_column(partial(lasso, p), weights, "lasso", p, default=1.0)
     bounds = as_weights(weights, "weights", p)
     return Named(Box(-bounds, bounds), "lasso", [str(p), f"weights={brief(bounds)}"], r"\sum_j w_j |#_j|")
 
@@ -37,6 +43,8 @@ def adaptive_lasso(initial: ArrayLike, gamma: float = 1.0) -> ConvexSet:
     >>> adaptive_lasso([2, -0.5]).support([1, 1])
     2.5
     """
+    if is_labelled(initial):
+        return per_column(partial(adaptive_lasso, gamma=gamma), initial, "adaptive_lasso")
     start, gamma = as_vector(initial, "initial"), as_scale(gamma, "gamma")
     with np.errstate(divide="ignore"):
         K = lasso(len(start), np.abs(start) ** -gamma)
@@ -61,6 +69,8 @@ def sign_constraints(signs: ArrayLike) -> ConvexSet:
     >>> sign_constraints([1, -1, 0]).prox([-1, -2, 3])
     array([ 0., -2.,  3.])
     """
+    if is_labelled(signs):
+        return per_column(sign_constraints, signs, "sign_constraints")
     signs = as_vector(signs, "signs")
     if not np.isin(signs, (-1, 0, 1)).all():
         raise ValueError("each of signs must be 1, -1 or 0")

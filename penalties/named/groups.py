@@ -1,9 +1,12 @@
 """Penalties on groups of coefficients."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from polarfit.penalties.arrays import Array, as_count, as_indices, as_scale, as_shape, as_weights
 from polarfit.penalties.factors.balls import Balls
@@ -12,6 +15,7 @@ from polarfit.penalties.named.coordinates import lasso
 from polarfit.penalties.normal_form import Lowered
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.by_name import ByName, is_labelled, per_column, positions
 from polarfit.penalties.sets.decompositions import FromLowered
 from polarfit.penalties.sets.display import brief
 from polarfit.penalties.triplets import Triplets
@@ -68,7 +72,7 @@ def read_groups(groups: Any, weights: Any, dim: int | None) -> Groups:
         raise ValueError(f"index {missing} is in no group (indices start at 0); pass dim= to leave it unpenalized")
     short = len(covered) <= 16 and len(members) <= 8
     arguments = [str([group.tolist() for group in members]) if short else f"<{len(members)} groups>"]
-    if hasattr(weights, "keys"):
+    if is_labelled(weights):
         if set(weights.keys()) != named.keys():
             raise ValueError(f"weights has the keys {list(weights.keys())}, but the groups are {list(named)}")
         weights = [weights[name] for name in named]
@@ -80,16 +84,37 @@ def read_groups(groups: Any, weights: Any, dim: int | None) -> Groups:
     return Groups(members, weights, dim or len(covered), [*arguments, f"dim={dim}" * (dim is not None)])
 
 
+def _with_positions(build: Callable[..., ConvexSet], groups: dict[Any, list[Any]], columns: pd.Index) -> ConvexSet:
+    return build({name: positions(columns, members) for name, members in groups.items()})
+
+
+def _by_name(function: Callable[..., ConvexSet], groups: Any, dim: int | None, **options: Any) -> ConvexSet | None:
+    """The set, if its groups are lists of column names, or labels that are indexed by column name."""
+    build = partial(function, dim=dim, **copy.deepcopy(options))
+    if not isinstance(groups, Mapping | Sequence | pd.Series) or isinstance(groups, str):
+        return None
+    entries = dict(groups.items() if isinstance(groups, Mapping | pd.Series) else enumerate(groups))
+    if not all(pd.api.types.is_list_like(entry) for entry in entries.values()):
+        return per_column(build, groups, function.__name__) if is_labelled(groups) else None
+    if not any(isinstance(next(iter(entry), None), str) for entry in entries.values()):
+        return None
+    entries = {name: list(entry) for name, entry in entries.items()}
+    count = len({member for entry in entries.values() for member in entry})
+    return ByName(partial(_with_positions, build, entries), dim or count, f"{function.__name__}(<by name>)", None)
+
+
 def group_lasso(groups: Any, weights: Any = None, dim: int | None = None) -> ConvexSet:
     """h(b) = sum_g weights_g ||b[g]||. The weights default to the square roots of the groups' sizes.
 
-    `groups` is a list or dict of index lists, which may overlap, or one label for each column. Weights
-    for labelled groups are a dict, or a list in the sorted order of the labels. With `dim`, an index in
-    no group is unpenalized.
+    `groups` is a list or dict of lists of indices or column names, which may overlap, or one label for each
+    column. Weights for labelled groups are a dict, or a list in the sorted order of the labels. With `dim`, a
+    column in no group is unpenalized.
 
     >>> group_lasso(["a", "a", "b"], weights={"a": 1, "b": 2}).support([3, 4, -1])
     7.0
     """
+    if named := _by_name(group_lasso, groups, dim, weights=weights):
+        return named
     found = read_groups(groups, weights, dim)
     return Named(found.balls.compose(found.stacking), "group_lasso", found.arguments, r"\sum_g w_g \|#_g\|_2")
 
@@ -101,6 +126,8 @@ def row_groups(shape: tuple[int, int], weights: Any = 1.0) -> ConvexSet:
     6.0
     """
     rows, columns = as_shape(shape, 2)
+    if is_labelled(weights):
+        raise TypeError("row_groups takes its weights by position; pass weights.loc[X.columns].to_numpy()")
     radii = as_weights(weights, "weights", rows)
     arguments = [str((rows, columns)), f"weights={brief(radii)}" * bool((radii != 1).any())]
     return Named(ball_product(np.full(rows, columns), radii), "row_groups", arguments, r"\sum_j w_j \|#_{j \cdot}\|_2")
@@ -112,6 +139,8 @@ def sparse_group_lasso(groups: Any, weights: Any = None, dim: int | None = None,
     >>> sparse_group_lasso([[0, 1]], weights=[1], l1_weight=0.5).support([3, 4])
     8.5
     """
+    if named := _by_name(sparse_group_lasso, groups, dim, weights=weights, l1_weight=l1_weight):
+        return named
     found, l1_weight = read_groups(groups, weights, dim), as_scale(l1_weight, "l1_weight")
     K = group_lasso(found.members, found.weights, found.dim) + l1_weight * lasso(found.dim)
     return Named(K, "sparse_group_lasso", [*found.arguments, f"l1_weight={l1_weight:g}"])
@@ -139,7 +168,9 @@ def latent_group_lasso(groups: Any, weights: Any = None, dim: int | None = None)
     >>> round(latent_group_lasso([[0, 1], [1, 2]], weights=[1, 1]).support([3, 4, 0]), 12)
     5.0
     """
-    return _LatentGroups(read_groups(groups, weights, dim))
+    return _by_name(latent_group_lasso, groups, dim, weights=weights) or _LatentGroups(
+        read_groups(groups, weights, dim)
+    )
 
 
 def tree_lasso(parents: Any, weights: Any = None) -> ConvexSet:

@@ -45,6 +45,11 @@ class _Combination(ConvexSet):
         self.operands: tuple[ConvexSet, ...] = operands
         self.dim = sets[0].dim if self._same_dimension else sum(K.dim for K in sets)
 
+    def with_columns(self, columns: Any) -> ConvexSet:
+        starts = np.cumsum([0, *(K.dim for K in self.operands)]) * (not self._same_dimension)
+        shares = (columns if self._same_dimension else columns[at : at + K.dim] for K, at in zip(self.operands, starts))
+        return self._rebuilt(operands=tuple(K.with_columns(own) for K, own in zip(self.operands, shares)))
+
     def _lower_operands(self) -> list[Lowered]:
         return [K._lower() for K in self.operands]
 
@@ -138,7 +143,14 @@ class Hull(_Combination):
         return rf"\max\left({self._latex_supports(', ', b)}\right)"
 
 
-class Scaled(ConvexSet):
+class _OnSameCoordinates(ConvexSet):
+    K: ConvexSet
+
+    def with_columns(self, columns: Any) -> ConvexSet:
+        return self._rebuilt(K=self.K.with_columns(columns))
+
+
+class Scaled(_OnSameCoordinates):
     _precedence = 2
 
     def __init__(self, number: Any, K: ConvexSet) -> None:
@@ -171,7 +183,7 @@ class Scaled(ConvexSet):
         return rf"{latex_number(self.number)}\,{inner}"
 
 
-class Polar(ConvexSet):
+class Polar(_OnSameCoordinates):
     def __init__(self, K: ConvexSet) -> None:
         self.K, self.dim = K, K.dim
 
@@ -191,7 +203,7 @@ class Polar(ConvexSet):
         return rf"\inf\{{t \ge 0 : {b} \in t\,{latex_operand(self.K, 3)}\}}"
 
 
-class Named(ConvexSet):
+class Named(_OnSameCoordinates):
     """A set that prints as the call that built it. In `latex`, # stands for the penalty's argument."""
 
     def __init__(self, K: ConvexSet, name: str, arguments: Sequence[str], latex: str | None = None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from functools import cached_property
 from numbers import Real
@@ -74,6 +75,22 @@ class ConvexSet(ABC):
     def polyhedral(self) -> bool:
         """Whether the set is built from polyhedra alone."""
         return self.normal_form.C.polyhedral
+
+    def with_columns(self, columns: Any) -> ConvexSet:
+        """The set with any groups and weights that were given by name matched to these column names.
+
+        `Problem` does this itself when X is a DataFrame.
+        """
+        return self
+
+    def _rebuilt(self, **operands: Any) -> ConvexSet:
+        """The same operation on other operands, or this very set if they are the same."""
+        if all(getattr(self, name) == value for name, value in operands.items()):
+            return self
+        changed = copy.copy(self)
+        changed.__dict__.pop("normal_form", None)
+        changed.__dict__.update(operands)
+        return changed
 
     def _argument(self, value: Any, name: str) -> Any:
         """A checked vector or CVXPY expression. A matrix is read by rows."""

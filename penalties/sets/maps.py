@@ -91,6 +91,9 @@ class Embedding(ConvexSet):
         if len(self.indices) != K.dim:
             raise ValueError(f"{K!r} has dimension {K.dim}, but indices {brief(self.indices)} has {len(self.indices)}")
 
+    def with_columns(self, columns: Any) -> ConvexSet:
+        return self._rebuilt(K=self.K.with_columns([columns[index] for index in self.indices]))
+
     def _lower(self) -> Lowered:
         return self.K._lower().on(self.indices, self.dim)
 

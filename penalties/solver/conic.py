@@ -12,6 +12,7 @@ from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.solver.program import Point, Program
 
+MOST_ENTRIES, LARGEST_SIDE = 20_000_000, 150
 _CLARABEL = {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10, "accept_unknown": True}
 
 
@@ -57,6 +58,16 @@ def run(problem: cp.Problem, solver: str = "CLARABEL") -> str:
     return str(problem.status)
 
 
+def _check_size(program: Program) -> None:
+    """Refuse, before anything is built, what an interior-point method would need tens of gigabytes for."""
+    entries, side = program.smooth.entries + program.M.nnz, max(f.matrix_side for f in program.C.factors)
+    if entries > MOST_ENTRIES or max(side, program.smooth.matrix_side) > LARGEST_SIDE:
+        raise ValueError(
+            f"this conic program is past the limits of {MOST_ENTRIES:,} nonzeros and of semidefinite blocks of order "
+            f'{LARGEST_SIDE}; use method="auto" with a penalty that has a direct proximal operator, or less data'
+        )
+
+
 def _objective_unit(program: Program) -> float:
     """Midway between the loss and a small penalty, so that the solver's tolerance resolves both."""
     return float(np.sqrt(np.clip(program.C.extents.max(), 1e-12, 1.0))) if program.C.extents.any() else 1.0
@@ -73,6 +84,7 @@ def _capped(program: Program) -> Program:
 
 def solve_primal(program: Program, solver: str = "CLARABEL") -> tuple[Point | None, str]:
     """Minimize over x. The multiplier of t = M x + offset is v."""
+    _check_size(program)
     unit = _objective_unit(program)
     with cvxpy_lock:
         x, t = cp.Variable(len(program.units)), cp.Variable(program.C.dim)
@@ -91,6 +103,7 @@ def solve_primal(program: Program, solver: str = "CLARABEL") -> tuple[Point | No
 
 def solve_dual(program: Program, solver: str = "CLARABEL") -> tuple[Point | None, str]:
     """Maximize over v in C, using membership alone. The multiplier of stationarity is x."""
+    _check_size(program)
     with cvxpy_lock:
         v, side = cp.Variable(program.C.dim), program.smooth.conjugate(program.value_unit)
         pull = cp.multiply(program.units[: program.lead] / program.value_unit, side.pull)

@@ -21,6 +21,7 @@ class Conjugate(NamedTuple):
 class Smooth(ABC):
     units: Array  # the natural size of each variable, or NaN where f has no say
     value_unit: float | None = None  # the natural size of f
+    entries = matrix_side = 0  # the nonzeros of its conic form, and the order of its largest semidefinite block
 
     @abstractmethod
     def value(self, x: Array) -> float: ...

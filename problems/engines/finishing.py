@@ -51,7 +51,7 @@ def finish(problem: Problem, lam: float, method: str, start: Point, rounds: int 
     program = problem.program.at(lam)
     start = program.from_natural(start)
     # An engine that has run off along a flat direction has lost the digits of its fit.
-    witness = polish(program, start if largest(start.x) < 1e5 else None, rounds, on_face)
+    witness = polish(program, start if lam or largest(start.x) < 1e5 else None, rounds, on_face)
     affordable = problem.n * len(program.units) < 20_000 and program.C.has_small_faces and not on_face
     if not witness.certificate.ok or (affordable and witness.error > 10 * SETTLED):
         return solve_conic(problem, lam)

@@ -31,10 +31,12 @@ def read_classes(y: Any, weights: Array, loss: str) -> tuple[Array, Array]:
     codes, classes = pd.factorize(pd.Series(labels).infer_objects(), sort=True)
     present = np.bincount(codes, weights) > 0
     if present.sum() < 2:
-        raise ValueError(f"y has a single class, {classes[np.argmax(present)]!r}; the {loss} loss needs at least two")
+        raise ValueError(
+            f"y has a single class, {classes[np.argmax(present)]!r}; the {loss} loss needs more than one class"
+        )
     if not present.all():
         raise ValueError(f"every observation of class {classes[np.argmin(present)]!r} has sample_weight 0")
-    return np.asarray(classes), codes
+    return np.asarray(classes, dtype=y.dtype if isinstance(y, np.ndarray) else None), codes
 
 
 class Loss(ABC):

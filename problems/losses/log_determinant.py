@@ -20,6 +20,7 @@ class LogDeterminant(Smooth):
 
     def __init__(self, S: Array) -> None:
         self.side, self.deviations = len(S), np.sqrt(np.diag(S))
+        self.matrix_side = 2 * self.side
         self.scales = np.outer(self.deviations, self.deviations)
         self.correlation = S / self.scales
         self.upper = np.triu_indices(self.side)

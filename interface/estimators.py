@@ -1,0 +1,214 @@
+"""scikit-learn estimators. They only translate between its conventions and a Problem."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.model_selection import check_cv
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from polarfit.inference.risk.tuning import tune
+from polarfit.penalties.arrays import Array, as_scale, as_weights
+from polarfit.penalties.named.coordinates import lasso
+from polarfit.penalties.sets.base import ConvexSet
+from polarfit.problems.data import check_rows, read_numbers
+from polarfit.problems.fit import Fit
+from polarfit.problems.losses import LOSSES
+from polarfit.problems.problem import Problem
+
+
+class _Penalized(BaseEstimator):
+    penalty: Any
+    ridge: float
+    fit_intercept: bool
+
+    def _loss(self, y: Array) -> str:
+        raise NotImplementedError
+
+    def _problem(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, float]:
+        """The problem, and the total weight, which turns alpha into lam."""
+        given = {"X": X, "y": y, "sample_weight": sample_weight}
+        X, y = validate_data(
+            self, X, y, accept_sparse=True, multi_output=self.__sklearn_tags__().target_tags.multi_output
+        )
+        check_rows(X.shape[0], **{name: value for name, value in given.items() if hasattr(value, "iloc")})
+        K = self.penalty or lasso
+        K = K(X.shape[1]) if callable(K) else K
+        if isinstance(K, ConvexSet) and hasattr(self, "feature_names_in_") and K.dim == X.shape[1]:
+            K = K.with_columns(self.feature_names_in_)
+        weights = None if sample_weight is None else read_numbers(sample_weight, "sample_weight")
+        total = X.shape[0] if weights is None else float(weights.sum())
+        ridge = as_scale(self.ridge, "ridge") * max(total, 0)
+        return Problem(X, y, K, self._loss(y), self.fit_intercept, ridge, sample_weight=weights), total
+
+    def _store(self, fit: Fit) -> Self:
+        self.fit_, self.coef_, self.intercept_ = fit, np.array(fit.coef).T, fit.intercept
+        if is_classifier(self):
+            self.classes_ = fit.problem.loss.classes
+            self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
+        return self
+
+    def _linear_predictor(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return validate_data(self, X, accept_sparse=True, reset=False) @ self.coef_.T + self.intercept_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class _AtAlpha(_Penalized):
+    alpha: float
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        problem, total = self._problem(X, y, sample_weight)
+        return self._store(problem.solve(as_scale(self.alpha, "alpha") * total))
+
+
+class _CrossValidated(_Penalized):
+    alphas: Any
+    cv: Any
+    one_standard_error: bool
+    n_jobs: int | None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        problem, total = self._problem(X, y, sample_weight)
+        if np.ndim(self.alphas):
+            lams = total * as_weights(self.alphas, "alphas")
+        else:
+            lams = problem.grid(self.alphas) if problem.lambda_max() else np.ones(1)
+        cv = self.cv if groups is not None else check_cv(self.cv, problem.y, classifier=is_classifier(self))
+        self.tuning_ = tune(problem, lams=lams, cv=cv, groups=groups, rng=0, n_jobs=self.n_jobs)
+        fit = self.tuning_.fit_1se if self.one_standard_error else self.tuning_.fit
+        self.alphas_, self.alpha_ = lams / total, fit.lam / total
+        return self._store(fit)
+
+
+class _Regressor(RegressorMixin, _Penalized):
+    loss: str
+
+    def _loss(self, y: Array) -> str:
+        if self.loss not in ("squared", "poisson"):
+            raise ValueError(f'loss must be "squared" or "poisson", not {self.loss!r}')
+        return self.loss
+
+    def predict(self, X: Any) -> Array:
+        return LOSSES[self.loss].mean(self._linear_predictor(X))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self.loss == "squared"
+        tags.target_tags.positive_only = self.loss == "poisson"
+        return tags
+
+
+class _Classifier(ClassifierMixin, _Penalized):
+    classes_: Any
+
+    def _loss(self, y: Array) -> str:
+        check_classification_targets(y)
+        return "multinomial" if len(np.unique(y)) > 2 else "logistic"
+
+    def decision_function(self, X: Any) -> Array:
+        scores = self._linear_predictor(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict_log_proba(self, X: Any) -> Array:
+        scores = self._linear_predictor(X)
+        return log_softmax(np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores, axis=1)
+
+    def predict_proba(self, X: Any) -> Array:
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> Array:
+        best = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+
+class PenalizedRegressor(_Regressor, _AtAlpha):
+    """minimize  mean loss + alpha * h_K(b) + 0.5 * ridge * ||b||^2,  so that alpha = lam / n.
+
+    `penalty` is a set, or a function from the number of columns to one, and by default the lasso. `loss` is
+    "squared", with its 0.5, or "poisson". The certified `Fit` is kept in `fit_`.
+
+    >>> PenalizedRegressor(alpha=0.5).fit([[-1], [1]], [0, 4]).coef_.round(12)
+    array([1.5])
+    """
+
+    def __init__(
+        self,
+        penalty: Any = None,
+        alpha: float = 1.0,
+        *,
+        ridge: float = 0.0,
+        fit_intercept: bool = True,
+        loss: str = "squared",
+    ) -> None:
+        self.penalty, self.alpha, self.ridge, self.fit_intercept, self.loss = penalty, alpha, ridge, fit_intercept, loss
+
+
+class PenalizedClassifier(_Classifier, _AtAlpha):
+    """minimize  mean log loss + alpha * h_K(b) + 0.5 * ridge * ||b||^2,  so that alpha = lam / n.
+
+    Two classes get the logistic loss, and more the multinomial. `penalty` is as in `PenalizedRegressor`.
+
+    >>> PenalizedClassifier().fit([[-1], [1]], ["no", "yes"]).predict([[2]]).tolist()
+    ['yes']
+    """
+
+    def __init__(
+        self, penalty: Any = None, alpha: float = 0.01, *, ridge: float = 0.0, fit_intercept: bool = True
+    ) -> None:
+        self.penalty, self.alpha, self.ridge, self.fit_intercept = penalty, alpha, ridge, fit_intercept
+
+
+class PenalizedRegressorCV(_Regressor, _CrossValidated):
+    """`PenalizedRegressor` at the `alpha_` with the least cross-validated deviance. The curve is in `tuning_`.
+
+    `alphas` is a list, or the length of the default grid. `fit` also takes `groups`.
+
+    >>> X = np.random.default_rng(0).normal(size=(30, 3))
+    >>> PenalizedRegressorCV(alphas=[9, 0.01]).fit(X, X[:, 0]).alpha_
+    0.01
+    """
+
+    def __init__(
+        self,
+        penalty: Any = None,
+        alphas: Any = 100,
+        *,
+        cv: Any = None,
+        one_standard_error: bool = False,
+        ridge: float = 0.0,
+        fit_intercept: bool = True,
+        loss: str = "squared",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty, self.alphas, self.cv, self.one_standard_error = penalty, alphas, cv, one_standard_error
+        self.ridge, self.fit_intercept, self.loss, self.n_jobs = ridge, fit_intercept, loss, n_jobs
+
+
+class PenalizedClassifierCV(_Classifier, _CrossValidated):
+    """`PenalizedClassifier` at the `alpha_` with the least cross-validated deviance, as in `PenalizedRegressorCV`.
+
+    >>> X = np.random.default_rng(0).normal(size=(30, 3))
+    >>> PenalizedClassifierCV(alphas=[9, 0.01]).fit(X, X[:, 0] > 0).alpha_
+    0.01
+    """
+
+    def __init__(
+        self,
+        penalty: Any = None,
+        alphas: Any = 50,
+        *,
+        cv: Any = None,
+        one_standard_error: bool = False,
+        ridge: float = 0.0,
+        fit_intercept: bool = True,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty, self.alphas, self.cv, self.one_standard_error = penalty, alphas, cv, one_standard_error
+        self.ridge, self.fit_intercept, self.n_jobs = ridge, fit_intercept, n_jobs

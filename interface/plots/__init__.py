@@ -1,0 +1,1 @@
+"""Pictures. Each function takes and returns a Matplotlib axes."""
