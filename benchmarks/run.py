@@ -1,9 +1,9 @@
 """Run the named workloads, or all of them."""
 
-import large
 import argparse
 import warnings
 
+import large
 import numpy as np
 import regression
 import structured

@@ -1,10 +1,10 @@
-from matplotlib.text import Text
 import io
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.text import Text
 from scipy import stats
 
 import polarfit as pf

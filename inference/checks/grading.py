@@ -54,6 +54,11 @@ class SolverReport(Verdict):
     `gap` is relative to the optimal objective. `error` is that of the fitted values, relative to the size of
     y, so it has a meaning where coefficients are not unique; `support_agreement` is NaN there.
     `reproduction` is Python code for a shrunken version of the first failure, and `shrunken` is its exact fit.
+
+    >>> import polarfit as pf
+    >>> report = pf.validate_solver(lambda X, y, lam: np.zeros(X.shape[1]), pf.lasso)
+    >>> report.ok, bool(report.to_frame().loc["tall_1.5", "ok"])
+    (False, True)
     """
 
     table: pd.DataFrame
@@ -62,7 +67,7 @@ class SolverReport(Verdict):
 
     def __repr__(self) -> str:
         failed = self.table[~self.table["ok"]]
-        lines = [f"{'passed' if self.ok else 'FAILED'}: {len(self.table) - len(failed)} of {len(self.table)} cases"]
+        lines = [f"passed all {len(self.table)} cases" if self.ok else f"FAILED {len(failed)} of {len(self.table)} cases"]
         if self.ok:
             worst = self.table[["gap", "error"]].max()
             return f"{lines[0]}, with gaps up to {worst['gap']:.1e} and errors up to {worst['error']:.1e}"

@@ -31,6 +31,10 @@ class KKTReport(Result):
         by_variable: the violations of each coefficient, beside the exact value.
         diagnosis: a verified explanation of a failure, or None.
         exact: the exact fit.
+
+    >>> import polarfit as pf
+    >>> round(check_kkt(pf.Problem(None, [3, 1], pf.lasso(2)), 2, [0, 0]).gap, 12)
+    0.5
     """
 
     ok: bool
@@ -62,8 +66,8 @@ class KKTReport(Result):
         bound = "" if self.fitted_bound is None else f", so the fitted values are within {self.fitted_bound:.2e}"
         lines.append(f"  The objective is at most {self.gap:.2e} above the optimum{bound}.")
         if not self.ok:
-            worst = self.worst(3)["stationarity"]
-            lines.append("  Worst: " + ", ".join(f"{label} ({value:.1e})" for label, value in worst.items() if value))
+            worst = [f"{name} ({size:.1e})" for name, size in self.worst(3).stationarity.items() if size > self.tolerance]
+            lines += [f"  Worst: {', '.join(worst)}"] * bool(worst)
         return "\n".join(lines + ([f"  {self.diagnosis}"] if self.diagnosis else []))
 
 

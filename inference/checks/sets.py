@@ -24,7 +24,12 @@ Property = Callable[[Array], tuple[Any, Any]]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PropertyReport(Verdict):
-    """A row for each property: whether it held, and if not, a witness and the two sides that differ."""
+    """A row for each property: whether it held, and if not, a witness and the two sides that differ.
+
+    >>> import polarfit as pf
+    >>> check_prox(lambda v, t: v, pf.lasso(2)).to_frame().query("ok").index.tolist()
+    ['t = 0']
+    """
 
     subject: str
     table: pd.DataFrame

@@ -23,6 +23,7 @@ def _name(label: Any) -> str:
 def _lam_axis(ax: Any, lams: Array) -> None:
     """Large lam on the left, so that models grow to the right."""
     ax.set(xscale="log" if lams.min() > 0 else "linear", xlabel=r"$\lambda$")
+    ax.tick_params(axis="x", which="minor", labelbottom=bool(lams.max() < 10 * lams.min()))
     if not ax.xaxis_inverted():
         ax.invert_xaxis()
 

@@ -84,7 +84,7 @@ def plot_set(
             raise ValueError(f"{K!r} is not a Minkowski sum, so it has no summands")
         others += [(term, _short(term)) for term in inner.operands]
     if limit is None:
-        limit = 1.35 * max(map(_extent, [K, *(other for other, _ in others)])) or 2.0
+        limit = 1.6 * max(map(_extent, [K, *(other for other, _ in others)])) or 2.0
     ax, limit = axes(ax, K.dim), as_scale(limit, "limit", positive=True)
     _draw(ax, K, limit, 0, _short(K))
     for style, (other, label) in enumerate(others, 1):

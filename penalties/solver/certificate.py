@@ -27,6 +27,10 @@ class Certificate:
         primal_infeasibility: how far the coefficients are from the face that the multiplier
             selects, and from the domain of the penalty.
         dual_infeasibility: how far the multiplier is outside its set.
+
+    >>> import polarfit as pf
+    >>> pf.Problem(None, [3, 1], pf.lasso(2)).solve(2).certificate.dual_objective
+    4.5
     """
 
     objective: float

@@ -46,13 +46,14 @@ def _products(problem: Problem, lams: Array, start: Array | None = None) -> list
 def _fused(problem: Problem, lams: Array) -> list[Fit] | None:
     entries = (problem.n + problem.p * (problem.ridge > 0)) * problem.p
     plain = problem.loss.name == "squared" and problem.loss.is_vector and not problem.is_denoising
-    if not plain or entries > 5e7 or min(problem.n, problem.p) > 2000:
+    if not plain or not lams.all() or entries > 5e7 or min(problem.n, problem.p) > 2000:
         return None
     if problem.prox_plan is None or problem.prox_plan.chain is None:
         return None
     from polarfit.problems.engines.intervals import fused_path
 
-    points = fused_path(problem, problem.prox_plan, lams)
+    with np.errstate(all="ignore"):
+        points = list(fused_path(problem, problem.prox_plan, lams))
     return [finish(problem, lam, "runs", point, on_face=problem.p > 100) for lam, point in zip(lams.tolist(), points)]
 
 
