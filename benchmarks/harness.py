@@ -37,7 +37,7 @@ def timed(function, *arguments):
         start = time.perf_counter()
         answer = function(*arguments)
         times.append(time.perf_counter() - start)
-        if len(times) > 1 and min(times) > 4 or times[0] > 15:
+        if (len(times) > 1 and min(times) > 4) or times[0] > 15:
             break
     return min(times), answer
 

@@ -31,7 +31,10 @@ figure, axes = plt.subplots(1, 2, figsize=(10, 4), layout="constrained", sharey=
 for ax, K in zip(axes, [pf.lasso(p), pf.lasso(p) + 2 * pf.fused_lasso(p)]):
     signals = [1.0 * (np.abs(np.arange(p) - 14.5) < size / 2) for size in sizes]
     recovered = [
-        [np.mean([np.allclose(pf.basis_pursuit(A, A @ b, K).coef, b) for A in rng.normal(size=(3, m, p))]) for b in signals]
+        [
+            np.mean([np.allclose(pf.basis_pursuit(A, A @ b, K).coef, b) for A in rng.normal(size=(3, m, p))])
+            for b in signals
+        ]
         for m in measurements
     ]
     shades = ax.pcolormesh(sizes, measurements, recovered, cmap="gray", vmin=0, vmax=1)

@@ -30,7 +30,9 @@ components = pf.sparse_pca(digits, c=2.5, components=6)
 print(components)
 
 figure, axes = plt.subplots(3, 6, figsize=(9, 5), layout="constrained")
-for row, (name, images) in zip(axes, {"seen": hidden, "completed": completed.matrix, "|loadings|": abs(components.v.T)}.items()):
+for row, (name, images) in zip(
+    axes, {"seen": hidden, "completed": completed.matrix, "|loadings|": abs(components.v.T)}.items()
+):
     row[0].set_ylabel(name)
     for ax, image in zip(row, images):
         ax.imshow(image.reshape(8, 8), cmap="gray_r")

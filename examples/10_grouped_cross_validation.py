@@ -30,6 +30,8 @@ for ax, (name, groups) in zip(axes, {"random folds": None, "one patient out": pa
 
 # %%
 # The same kind of model as a scikit-learn estimator.
-model = pf.PenalizedClassifierCV(lambda p: pf.row_groups((p, 3)), alphas=8).fit(X[60:], tissue[60:], groups=patient[60:])
+model = pf.PenalizedClassifierCV(lambda p: pf.row_groups((p, 3)), alphas=8).fit(
+    X[60:], tissue[60:], groups=patient[60:]
+)
 print("accuracy on a new patient:", model.score(X[:60], tissue[:60]))
 plt.show()

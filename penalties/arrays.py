@@ -30,6 +30,12 @@ def scale_rows(by: Array, matrix: Matrix) -> Matrix:
     return scaled
 
 
+def times(lam: Array | float, bounds: Array) -> Array:
+    """lam * bounds, where an infinite bound stays infinite at lam = 0."""
+    infinite = np.isinf(bounds)
+    return np.where(infinite, bounds, lam * np.where(infinite, 0, bounds)) if infinite.any() else lam * bounds
+
+
 def frozen(array: Array) -> Array:
     array.setflags(write=False)
     return array

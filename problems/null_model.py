@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import cvxpy as cp
@@ -13,7 +14,7 @@ from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.factors.intervals import Intervals
-from polarfit.penalties.sets.structure import Chain
+from polarfit.penalties.sets.structure import Chain, Grid, LinearTrend
 from polarfit.penalties.solver import queries
 from polarfit.penalties.solver.conic import run, solve_primal
 from polarfit.penalties.solver.restriction import independent_rows
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from polarfit.problems.problem import Problem
 
 
+@lru_cache(maxsize=1)  # a path asks at every lam
 def refuse_divergence(problem: Problem, penalized: bool) -> None:
     """Raise if the loss falls for ever along a direction that costs nothing in the penalty."""
     objective = problem.objective
@@ -44,7 +46,7 @@ def refuse_divergence(problem: Problem, penalized: bool) -> None:
 
 def check_existence(problem: Problem, x: Array | None, penalized: bool) -> None:
     """A certified x away from the edge of the loss's domain proves that a minimizer exists."""
-    if problem.loss.divergence is not None:
+    if problem.loss.divergence is not None and not (penalized and problem.blocks and problem.blocks.is_norm):
         with np.errstate(all="ignore"):
             suspect = x is None or problem.objective.loss.near_edge(problem.objective.predictor(x))
         if suspect:
@@ -77,10 +79,30 @@ def _by_search(problem: Problem) -> float:
     return high if low else 0.0
 
 
+def _for_signal(problem: Problem) -> float | None:
+    y = problem.loss.target[:, 0] - problem.loss.baseline()
+    match problem.K.structure:
+        case Chain(-1, 1):
+            return largest(np.cumsum(y))
+        case LinearTrend(positions):
+            t = positions - positions.mean()
+            residual = y - t * (t @ y) / (t @ t)
+            bent = largest(residual) > 1e-14 * largest(y)
+            return largest(np.cumsum(np.cumsum(residual)[:-1] * np.diff(positions))) * bent
+        case Grid() if y.any():
+            # Dinkelbach's iteration: lambda_max is the greatest y'b / h(b), and a fit below it gives a better b.
+            lam, b = 0.0, y
+            while (penalty := problem.K.support(b)) and (better := float(y @ b) / penalty) > lam * (1 + 1e-11):
+                lam = better
+                b = problem.solve(lam * (1 + 1e-9)).coef
+                b = b - b[0]
+            return lam
+    return None
+
+
 def lambda_max(problem: Problem) -> float:
-    if problem.is_denoising and isinstance(chain := problem.K.structure, Chain) and chain == (-1, 1):
-        y = problem.loss.target[:, 0]
-        return largest(np.cumsum(y - problem.loss.baseline()))
+    if problem.is_denoising and (found := _for_signal(problem)) is not None:
+        return found
     form = problem.form
     if form.C.conic:
         return 0.0

@@ -20,13 +20,13 @@ from polarfit.penalties.sets.algebra import product
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.structure import Structure
 from polarfit.penalties.solver.program import Point, Program
+from polarfit.penalties.solver.prox_plan import Plan, plan
 from polarfit.problems import formulations, null_model, summaries
 from polarfit.problems.bound import solve_bound
 from polarfit.problems.data import check_rows, column_labels, in_order, labelled, read_matrix, read_numbers
 from polarfit.problems.design import Design
 from polarfit.problems.engines import dispatch
 from polarfit.problems.engines.blocks import Blocks
-from polarfit.problems.engines.prox_plan import Plan, plan
 from polarfit.problems.exact.path import ExactPath, exact_path
 from polarfit.problems.fit import Fit, TunedLam
 from polarfit.problems.losses import LOSSES
@@ -376,7 +376,11 @@ class Problem:
         top = self.lambda_max()
         if top in (0, np.inf):
             raise ValueError(f"lambda_max is {top:g}, so there is no default grid; pass lams")
-        depth = (0.01 if self.p > self.n else 0.001) if depth is None else as_scale(depth, "depth", positive=True)
+        depth = (
+            (0.01 if self.p > self.observations else 0.001)
+            if depth is None
+            else as_scale(depth, "depth", positive=True)
+        )
         return top * np.geomspace(1, depth, as_count(count, "count"))
 
     def path(

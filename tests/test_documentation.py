@@ -1,8 +1,8 @@
 """Everything that the docs show must run."""
 
-import json
 import doctest
 import importlib
+import json
 import pkgutil
 import re
 import runpy

@@ -60,6 +60,8 @@ class Candidate:
             nearest = problem.blocks.nearest_subgradients(np.array([lam]), 0 * point[None], point[None] / metric)
             return point - metric * nearest[0]
         root = np.sqrt(self.program.value_unit) / self.units[:count]
+        if not np.ptp(root) and problem.prox_plan is not None:
+            return np.append(problem.penalty_set.prox(point[:count], lam / root[0] ** 2), point[count:])
         if np.ptp(root):
             step = Problem(sparse.diags_array(root), root * point[:count], problem.penalty_set).solve(lam)
         else:

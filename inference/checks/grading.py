@@ -67,7 +67,9 @@ class SolverReport(Verdict):
 
     def __repr__(self) -> str:
         failed = self.table[~self.table["ok"]]
-        lines = [f"passed all {len(self.table)} cases" if self.ok else f"FAILED {len(failed)} of {len(self.table)} cases"]
+        lines = [
+            f"passed all {len(self.table)} cases" if self.ok else f"FAILED {len(failed)} of {len(self.table)} cases"
+        ]
         if self.ok:
             worst = self.table[["gap", "error"]].max()
             return f"{lines[0]}, with gaps up to {worst['gap']:.1e} and errors up to {worst['error']:.1e}"

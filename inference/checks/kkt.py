@@ -66,7 +66,9 @@ class KKTReport(Result):
         bound = "" if self.fitted_bound is None else f", so the fitted values are within {self.fitted_bound:.2e}"
         lines.append(f"  The objective is at most {self.gap:.2e} above the optimum{bound}.")
         if not self.ok:
-            worst = [f"{name} ({size:.1e})" for name, size in self.worst(3).stationarity.items() if size > self.tolerance]
+            worst = [
+                f"{name} ({size:.1e})" for name, size in self.worst(3).stationarity.items() if size > self.tolerance
+            ]
             lines += [f"  Worst: {', '.join(worst)}"] * bool(worst)
         return "\n".join(lines + ([f"  {self.diagnosis}"] if self.diagnosis else []))
 

@@ -4,15 +4,15 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator
 
-from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
+from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows, times
 from polarfit.penalties.sets.structure import Chain
 from polarfit.penalties.solver.derivative import hat_root, restrict
+from polarfit.penalties.solver.prox_plan import Plan
 from polarfit.penalties.solver.restriction import (
     independent_rows,
 )
 from polarfit.penalties.triplets import Triplets
-from polarfit.problems.engines.blocks import Blocks, times
-from polarfit.problems.engines.prox_plan import Plan
+from polarfit.problems.engines.blocks import Blocks
 from polarfit.problems.fit import Fit
 
 

@@ -21,7 +21,7 @@ def _plain_lasso(p: int) -> ConvexSet:
 
 
 def lasso(p: int, weights: Any = None) -> ConvexSet:
-    """h(b) = sum_j weights_j |b_j|. A weight of 0 leaves a variable unpenalized, and inf excludes it.
+    """h(b) = sum_j weights_j abs(b_j). A weight of 0 leaves a variable unpenalized, and inf excludes it.
 
     A Series or dict of weights goes by column name, and a column that it omits has weight 1.
 
@@ -38,7 +38,7 @@ def lasso(p: int, weights: Any = None) -> ConvexSet:
 
 
 def adaptive_lasso(initial: ArrayLike, gamma: float = 1.0) -> ConvexSet:
-    """h(b) = sum_j |b_j| / |initial_j|^gamma. A variable whose initial estimate is 0 is excluded.
+    """h(b) = sum_j abs(b_j) / abs(initial_j)^gamma. A variable whose initial estimate is 0 is excluded.
 
     >>> adaptive_lasso([2, -0.5]).support([1, 1])
     2.5
@@ -52,7 +52,7 @@ def adaptive_lasso(initial: ArrayLike, gamma: float = 1.0) -> ConvexSet:
 
 
 def slope(weights: ArrayLike) -> ConvexSet:
-    """The sorted l1 norm, h(b) = sum_j weights_j |b|_(j), with the magnitudes in decreasing order.
+    """The sorted l1 norm, h(b) = sum_j weights_j abs(b)_(j), with the magnitudes in decreasing order.
 
     >>> slope([2, 1]).support([1, -3])
     7.0

@@ -65,7 +65,7 @@ def _divided_differences(x: Array, order: int) -> Matrix:
 
 
 def generalized_lasso(D: Any, weights: ArrayLike | None = None) -> ConvexSet:
-    """h(b) = sum_i weights_i |(D b)_i|, which is ||D b||_1 by default. D may be sparse, and of any rank.
+    """h(b) = sum_i weights_i abs(D b)_i, which is ||D b||_1 by default. D may be sparse, and of any rank.
 
     >>> generalized_lasso([[1, -2, 1]]).support([1, 0, 1])
     2.0
@@ -79,7 +79,7 @@ def generalized_lasso(D: Any, weights: ArrayLike | None = None) -> ConvexSet:
 
 
 def fused_lasso(p: int) -> ConvexSet:
-    """h(b) = sum_j |b_{j+1} - b_j|. Add `lasso(p)` for sparsity as well.
+    """h(b) = sum_j abs(b_{j+1} - b_j). Add `lasso(p)` for sparsity as well.
 
     >>> fused_lasso(3).support([1, 1, 4])
     3.0
@@ -106,7 +106,7 @@ def trend_filter(p: int, order: int = 1, positions: ArrayLike | None = None) -> 
 
 
 def graph_fused_lasso(edges: Any, dim: int | None = None, weights: ArrayLike | None = None) -> ConvexSet:
-    """h(b) = sum of weights_e |b_i - b_j| over the edges e = (i, j). `dim` defaults to the last node + 1.
+    """h(b) = sum of weights_e abs(b_i - b_j) over the edges e = (i, j). `dim` defaults to the last node + 1.
 
     >>> graph_fused_lasso([(0, 1), (1, 2), (2, 0)]).support([0, 0, 1])
     2.0

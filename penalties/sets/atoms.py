@@ -120,7 +120,7 @@ class SpectralBall(_Leaf):
 
 
 class Permutahedron(_Leaf):
-    """The hull of all signed permutations of the weights. h(b) pairs the largest weight with the largest |b_j|.
+    """The hull of all signed permutations of the weights. h(b) pairs the largest weight with the largest magnitude.
 
     >>> Permutahedron([2, 1]).support([1, -3])
     7.0

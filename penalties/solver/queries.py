@@ -10,6 +10,7 @@ from polarfit.penalties.factors.product import Factors, generated_cone
 from polarfit.penalties.normal_form import Lowered, NormalForm
 from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.program import Program
+from polarfit.penalties.solver.prox_plan import plan
 from polarfit.penalties.solver.smooth import Distance, Linear, Smooth
 from polarfit.penalties.solver.solve import solve_certified
 
@@ -102,6 +103,9 @@ def moreau(form: NormalForm, point: Array, scale: float = 1.0) -> tuple[Array, A
     if form.separable and scale > 0:
         projection = form.A.T @ form.C.scaled(np.full(len(form.C.sizes), scale)).project(form.A @ point)
         return projection, point - projection
+    if form.dim > 200 and (direct := plan(form)) is not None:  # smaller sets are not worth compiling for
+        remainder = direct.prox(point, scale)[0]
+        return point - remainder, remainder
     if form.holds_origin and not point.any():
         return point.copy(), point.copy()
     x, v, _ = moreau_witness(form, point, scale).natural

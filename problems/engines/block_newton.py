@@ -116,7 +116,7 @@ class BlockNewton:
 
     def solve(self, rough: bool = False) -> bool:
         """Minimize over the working set, or if `rough`, far enough to see which other blocks matter."""
-        working, last, stalls, stuck = self.working, np.inf, 0, False
+        working, last, stalls, stuck, modelled = self.working, np.inf, 0, False, False
         if not len(working.x):
             return True
         if working.is_linear and isinstance(model := self._current_model(working.rays()), RadialModel):
@@ -130,14 +130,19 @@ class BlockNewton:
             at_noise = (np.abs(imbalance) <= 1e-15 * self._noise * working.norms).all()
             if (error := largest(errors)) <= tolerance or at_noise:
                 return True
-            stalls += error > 0.5 * last and error < 1e-9
+            stalls += not modelled and 0.5 * last < error < 1e-9
             if stalls > (0 if error < 5e-13 else 4) or not np.isfinite(error):
                 return error < 1e-11
             last = min(last, error) if error < 1e-9 else error
             waiting = largest(errors[(lengths == 0)[working.owner]])
             model = self._current_model(rays)
             exact = working.is_linear and isinstance(model, RadialModel)
-            if exact or stuck or waiting > max(tolerance, 0.1 * error):
+            # A stale model converges slowly by itself, so its steps alternate with Newton's once the set is near.
+            urgent = waiting > max(tolerance, 0.1 * error) and (
+                not modelled or waiting > 3 * largest(errors[(lengths != 0)[working.owner]])
+            )
+            modelled = not exact and (stuck or urgent)
+            if exact or modelled:
                 if working.has_balls and isinstance(model, RadialModel) and (stuck or model.is_turned(rays)):
                     model = self.model = RadialModel(working, rays)
                 target = model.step(rays, 1e-14 * (sizes + self._noise * working.norms)[working.starts[:-1]])

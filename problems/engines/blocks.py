@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from polarfit.penalties.arrays import EPS, Array
+from polarfit.penalties.arrays import EPS, Array, times
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.normal_form import NormalForm
@@ -14,12 +14,6 @@ from polarfit.penalties.solver.certificate import Certificate
 
 if TYPE_CHECKING:
     from polarfit.problems.objective import Objective
-
-
-def times(lam: Array | float, bounds: Array) -> Array:
-    """lam * bounds, where an infinite bound stays infinite at lam = 0."""
-    infinite = np.isinf(bounds)
-    return np.where(infinite, bounds, lam * np.where(infinite, 0, bounds)) if infinite.any() else lam * bounds
 
 
 class Layout(NamedTuple):

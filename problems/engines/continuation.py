@@ -51,7 +51,8 @@ def _alternate(base: Program, program: Program, start: Point) -> Iterator[Point]
                 goal /= 30
             elif iteration % 50 == 0:
                 step *= np.clip(np.sqrt(primal / (dual + 1e-300)), 0.3, 3)
-    yield Point(x, v)
+    if max(primal, dual) < 1e-4:
+        yield Point(x, v)
 
 
 def continue_from(problem: Problem, lam: float, previous: Fit | None) -> Fit:
@@ -64,11 +65,14 @@ def continue_from(problem: Problem, lam: float, previous: Fit | None) -> Fit:
     quadratic = problem.loss.name == "squared" and program.M is problem.program.M and not problem.design.is_sparse
     cheap = program.C.has_small_faces and not program.C.has_curved_cones
     if lam and quadratic and problem.p > 30 and len(start.x) <= 2500 and cheap:
+        point = None
         with np.errstate(all="ignore"):
             for point in islice(_alternate(problem.program, program, start), 3):
                 witness = polish(program, point, rounds=0)
                 if witness.error <= SETTLED:
                     return certified(problem, lam, "newton", witness)
+        if point is None:
+            return solve_conic(problem, lam)
         start = point
     elif previous is None:
         return solve_conic(problem, lam)

@@ -71,8 +71,7 @@ def finish_product(
     fits = []
     certificates = certify(problem.blocks, lams, xs, at or evaluate(problem.objective, xs))
     for lam, x, certificate, known in zip(lams.tolist(), frozen(xs), certificates, independent or repeat(False)):
-        if not (lam and problem.blocks.is_norm):
-            check_existence(problem, x if is_settled(certificate) else None, penalized=lam > 0)
+        check_existence(problem, x if is_settled(certificate) else None, penalized=lam > 0)
         settled = is_settled(certificate)
         fits.append(
             Fit(problem, lam, method, certificate, x, independent=known)

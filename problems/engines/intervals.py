@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polarfit.penalties.arrays import Array
+from polarfit.penalties.arrays import Array, times
 from polarfit.penalties.solver.program import Point
-from polarfit.problems.engines.blocks import times
+from polarfit.penalties.solver.prox_plan import Plan
 from polarfit.problems.engines.models import Factored
-from polarfit.problems.engines.prox_plan import Plan
 
 if TYPE_CHECKING:
     from polarfit.problems.problem import Problem

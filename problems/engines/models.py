@@ -64,8 +64,8 @@ class RadialModel:
         if old == len(working.blocks):
             return
         columns, self.rays = working.ray_columns(rays, old), np.concatenate([self.rays, rays[len(self.rays) :]])
-        if working.is_plain and not working.has_balls:
-            rows = columns.T @ working.ray_columns(rays, 0)
+        if working.is_linear:
+            rows = scale_rows(np.repeat(working.loss.weights, working.k), columns).T @ working.ray_columns(rays, 0)
         else:
             columns = working.loss.whiten(self.eta, columns)
             if old and self.whitened is None:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polarfit.penalties.arrays import Array, largest
+from polarfit.penalties.arrays import Array, largest, times
 from polarfit.problems.engines.block_newton import BlockNewton
-from polarfit.problems.engines.blocks import Blocks, Evaluation, Layout, evaluate, times
+from polarfit.problems.engines.blocks import Blocks, Evaluation, Layout, evaluate
 from polarfit.problems.engines.models import Factored
 from polarfit.problems.engines.working_set import WorkingSet
 from polarfit.problems.objective import Objective

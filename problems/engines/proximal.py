@@ -9,7 +9,7 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.solver.program import Point
-from polarfit.problems.engines.prox_plan import Plan
+from polarfit.penalties.solver.prox_plan import Plan
 
 if TYPE_CHECKING:
     from polarfit.problems.problem import Problem

@@ -16,8 +16,9 @@ def linear_trend(y: Array, positions: Array, lam: float, start: Point | None) ->
     x, v, sign = np.zeros(len(y)), np.zeros(len(y)), np.zeros(len(y))
     if start is not None and (previous := largest(start.v)):
         x[:], sign[1:-1] = start.x, np.sign(start.v) * (np.abs(start.v) >= previous * (1 - 1e-13))
-    for _ in range(300):
-        if not add_knots(positions, y, lam, x, v, sign):
+    added = len(y)
+    for done in range(300):
+        if not (added := add_knots(positions, y, lam, x, v, sign, done > 40 or (done > 12 and added < 20))):
             break
     return Point(x, v[1:-1])
 
@@ -71,7 +72,7 @@ def image(y: Array, shape: tuple[int, ...], lam: float) -> Array:
 
     Returns the estimate and the multipliers of the vertical and the horizontal differences.
     """
-    from polarfit.problems.engines.kernels.chain import fuse_rows
+    from polarfit.penalties.solver.chain import fuse_rows
 
     Y, bounds = y.reshape(shape), (np.array([-lam]), np.array([lam]))
     vertical = ahead = np.zeros(shape)

@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from polarfit.penalties.arrays import frozen, largest
+from polarfit.penalties.arrays import frozen, largest, times
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.sets.structure import Chain, Grid, LinearTrend
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.solver.program import Point
+from polarfit.penalties.solver.prox_plan import fuse
 from polarfit.penalties.solver.ties import Ties
 from polarfit.problems.engines import signals
-from polarfit.problems.engines.blocks import times
 from polarfit.problems.engines.finishing import finish, finish_product, is_settled
-from polarfit.problems.engines.prox_plan import fuse
 from polarfit.problems.fit import Fit
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def _solve_chain(problem: Problem, lam: float, interval: Chain) -> Fit:
-    from polarfit.problems.engines.kernels.chain import audit
+    from polarfit.penalties.solver.chain import audit
 
     y, (lower, upper) = np.ascontiguousarray(problem.loss.target[:, 0]), times(lam, np.reshape(interval, (2, 1)))
     if np.isinf(lower) != np.isinf(upper) and 0 in interval:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, Matrix, dense
+from polarfit.penalties.arrays import Array, Matrix, dense, times
 from polarfit.penalties.triplets import Triplets
-from polarfit.problems.engines.blocks import Layout, times
+from polarfit.problems.engines.blocks import Layout
 from polarfit.problems.objective import Objective
 
 

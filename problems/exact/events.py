@@ -83,6 +83,6 @@ def loops(many: bool) -> Loops:
     plain = Loops(strongest_pull, next_event, advance)
     if not many:
         return plain
-    from polarfit.problems.engines.kernels import compiled
+    from polarfit.penalties.compiling import compiled
 
     return Loops(*map(compiled, plain))

@@ -91,7 +91,7 @@ def basis_pursuit(X: Any, y: Any, K: ConvexSet | None = None, noise: float = 0.0
 def dantzig_selector(X: Any, y: Any, lam: float, K: ConvexSet | None = None) -> ConstrainedFit:
     """minimize h_K(b) subject to X'(y - X b) in lam * K.
 
-    By default h_K is the l1 norm, and the constraint is max |X'(y - X b)| <= lam.
+    By default h_K is the l1 norm, and the constraint is max abs(X'(y - X b)) <= lam.
 
     >>> dantzig_selector([[1, 0], [0, 1]], [3, 0.5], lam=1).coef.round(12)
     array([2., 0.])

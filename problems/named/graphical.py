@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
-from polarfit.penalties.arrays import Array, as_array, as_scale, dense, largest
+from polarfit.penalties.arrays import Array, as_array, as_scale, dense, largest, times
 from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import NoMinimizerError
 from polarfit.penalties.named.coordinates import lasso
@@ -18,7 +18,6 @@ from polarfit.penalties.solver.program import Point, Program
 from polarfit.penalties.solver.solve import polish, solve_certified
 from polarfit.penalties.triplets import Triplets
 from polarfit.problems.data import column_labels, in_order, labelled, names, read_matrix
-from polarfit.problems.engines.blocks import times
 from polarfit.problems.engines.matrices import precision_by_columns
 from polarfit.problems.losses.log_determinant import LogDeterminant
 from polarfit.problems.results import Result
@@ -131,7 +130,7 @@ def _refuse_unbounded(loss: LogDeterminant, program: Program, lam: float, every_
 def graphical_lasso(
     S: Any, lam: float, weights: Any = None, K: ConvexSet | None = None, from_data: bool = False
 ) -> GraphicalFit:
-    """minimize trace(S T) - log det T + lam * sum over i != j of weights_ij |T_ij|.
+    """minimize trace(S T) - log det T + lam * sum over i != j of weights_ij abs(T_ij).
 
     Both triangles count, and the diagonal is never penalized.
 

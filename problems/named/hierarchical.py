@@ -96,7 +96,7 @@ class HierarchicalFit(Result):
 
 
 def hierarchical_lasso(X: Any, y: Any, lam: float, strong: bool = True, loss: str = "squared") -> HierarchicalFit:
-    """minimize loss + lam * sum_j max(|b_j|, sum_k |T_jk|) + (lam / 2) * sum_jk |T_jk|, with an intercept.
+    """minimize loss + lam * sum_j max(abs(b_j), sum_k abs(T_jk)) + (lam / 2) * sum_jk abs(T_jk), with an intercept.
 
     b holds the main effects, and T, with a zero diagonal, the interactions of the centred columns. A row of T
     is exactly 0 unless its variable is in the model. With `strong`, T is symmetric, so an interaction needs both

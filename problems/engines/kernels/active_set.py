@@ -6,7 +6,7 @@ The factor U is upper triangular, with U'U equal to H on the variables order[:k]
 import numpy as np
 
 from polarfit.penalties.arrays import Array
-from polarfit.problems.engines.kernels import compiled, vectorized
+from polarfit.penalties.compiling import compiled, vectorized
 
 # A dependent column gets this squared pivot. The next step then runs along the dependency until a variable is 0.
 _LEAST_PIVOT = 1e-13

@@ -3,7 +3,7 @@
 import numpy as np
 
 from polarfit.penalties.arrays import Array
-from polarfit.problems.engines.kernels import compiled
+from polarfit.penalties.compiling import compiled
 from polarfit.problems.engines.kernels.active_set import subtract
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from polarfit.penalties.arrays import Array
-from polarfit.problems.engines.kernels import compiled
+from polarfit.penalties.compiling import compiled
 
 
 @compiled
@@ -45,11 +45,14 @@ def _bend(t: Array, nodes: Array, values: Array, k: int) -> float:
 
 
 @compiled
-def add_knots(t: Array, y: Array, lam: float, x: Array, v: Array, sign: Array) -> int:
+def add_knots(t: Array, y: Array, lam: float, x: Array, v: Array, sign: Array, careful: bool) -> int:
     """One round of an active-set method for 0.5 ||y - x||^2 + lam * (total change of slope of x over t).
 
     It finds the best x whose bends have the given signs, and its multiplier v. Each stretch between knots on which
     |v| exceeds lam then gets a new knot. Returns how many were added.
+
+    Knots that would bend the wrong way are dropped together, which is fast but can cycle. If `careful`, x moves
+    only as far as the first of them, so that the objective never rises.
     """
     n = len(y)
     nodes, count, moments = np.empty(n, np.int64), 0, np.empty((n, 5))
@@ -63,14 +66,18 @@ def add_knots(t: Array, y: Array, lam: float, x: Array, v: Array, sign: Array) -
             _hat_moments(t, y, nodes[k - 1], nodes[k], moments[nodes[k - 1]])
     while True:
         target = _fit_nodes(t, y, nodes[:count], v, moments)
-        # Every knot that would bend the wrong way is dropped at once, unless its neighbour just was.
         kept, dropped = 1, False
         wrong = np.zeros(count)
         for k in range(1, count - 1):
             have, want = sign[nodes[k]] * _bend(t, nodes, now, k), sign[nodes[k]] * _bend(t, nodes, target, k)
             wrong[k] = want / (want - max(have, 0.0) - 1e-300) + 1e-300 if want <= 0 else 0.0
+        first = 0
+        for k in range(count):
+            first = k if wrong[k] > wrong[first] else first
+        for k in range(count if careful else 0):
+            now[k] += (1 - wrong[first]) * (target[k] - now[k])
         for k in range(1, count):
-            if wrong[k] > 0 and wrong[k] >= wrong[k - 1] and wrong[k] > wrong[k + 1]:
+            if wrong[k] > 0 and (k == first if careful else wrong[k - 1] <= wrong[k] > wrong[k + 1]):
                 sign[nodes[k]], dropped = 0, True
                 _hat_moments(t, y, nodes[kept - 1], nodes[k + 1], moments[nodes[kept - 1]])
             else:

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polarfit.penalties.arrays import Array, Matrix
+from polarfit.penalties.arrays import Array, Matrix, times
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.base import Factor
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.product import recession_cone
 from polarfit.penalties.normal_form import NormalForm
-from polarfit.problems.engines.blocks import times
 
 
 class Stage(NamedTuple):
@@ -55,7 +54,7 @@ def _projection_stage(factor: Factor, rows: Array, M: Matrix) -> Stage:
 
 def fuse(y: Array, lower: Array, upper: Array) -> Array:
     """The proximal operator of first differences with the given intervals, which may be infinite."""
-    from polarfit.problems.engines.kernels import chain
+    from polarfit.penalties.solver import chain
 
     # No multiplier exceeds the total deviation, so wider intervals change nothing but the round-off.
     widest = max(upper.max(), -lower.min())
