@@ -85,7 +85,7 @@ class Lowered:
         """Merge like factors, and move into them any scale that is common to a block of rows."""
         families: dict[Hashable, list[int]] = defaultdict(list)
         for position, factor in enumerate(self.factors):
-            families[factor.family].append(position)
+            families[factor.family or position].append(position)
         merged = []
         for positions in families.values():
             members = [self.factors[position] for position in positions]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
+from numpy.polynomial import Polynomial
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, largest
@@ -18,7 +19,7 @@ from polarfit.penalties.sets.structure import Chain, Grid, LinearTrend
 from polarfit.penalties.solver import queries
 from polarfit.penalties.solver.conic import run, solve_primal
 from polarfit.penalties.solver.restriction import independent_rows
-from polarfit.penalties.solver.solve import failure, polish
+from polarfit.penalties.solver.solve import failure, polish, solve_certified
 from polarfit.problems.engines.blocks import Blocks
 
 if TYPE_CHECKING:
@@ -63,20 +64,34 @@ def _for_product(problem: Problem, blocks: Blocks) -> float:
 
 
 def _by_search(problem: Problem) -> float:
-    """Bisect on certified fits. It serves where the origin is on a curved part of K's boundary."""
+    """Find where the solution's penalty vanishes. It serves where the origin is on a curved part of K's boundary."""
+
+    def penalty(lam: float) -> float:
+        witness = solve_certified(problem.program.at(lam), "lambda_max", solvable=True)
+        return problem.form.C.support(witness.natural_t)
+
     natural = 1 / largest(problem.program.C.extents)
     floor = 1e-13 * problem.program.value_unit / natural
-    penalties = [problem.solve(natural * 10.0**power).penalty for power in (2, 3, 4)]
-    if penalties[2] > floor:
+    far = [penalty(natural * 10.0**power) for power in (2, 3, 4)]
+    if far[2] > floor:
         # If K is smooth at the origin, the penalty only fades like a power of lam.
-        if penalties[2] < penalties[1] / 3 < penalties[0] / 9:
+        if far[2] < far[1] / 3 < far[0] / 9:
             return np.inf
         raise ConvergenceError(f"lambda_max could not be certified; it is above {1e4 * natural:g}")
-    low, high = 0.0, natural * 10.0 ** (2 + sum(penalty > floor for penalty in penalties))
-    while high - low > 1e-11 * high and high > 1e-11 * natural:
-        middle = (low + high) / 2
-        low, high = (middle, high) if problem.solve(middle).penalty > floor else (low, middle)
-    return high if low else 0.0
+    low, high = 0.0, natural * 10.0 ** (2 + sum(value > floor for value in far))
+    for width in (1e-3, 1e-11):
+        while high - low > width * high and high > 1e-11 * natural:
+            middle = (low + high) / 2
+            low, high = (middle, high) if penalty(middle) > floor else (low, middle)
+        if not low:
+            return 0.0
+        # Fits very close to lambda_max are degenerate, so where the penalty is smooth it is extrapolated to 0.
+        lams = low * (1 - 1e-3 * np.arange(4))
+        values = [penalty(lam) for lam in lams]
+        quadratic, cubic = (Polynomial.fit(values[:count], lams[:count], count - 1)(0) for count in (3, 4))
+        if low <= cubic <= high and abs(cubic - quadratic) <= 1e-7 * cubic:
+            return float(cubic)
+    return high
 
 
 def _for_signal(problem: Problem) -> float | None:

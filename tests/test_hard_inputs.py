@@ -148,3 +148,10 @@ def test_interpolation_at_lam_0_stays_bounded(K, method):
         problem = pf.Problem(X, X[:, :10].sum(axis=1), K)
         fit = problem.solve(0, method if problem.blocks or method != "coordinate" else "auto")
         np.testing.assert_allclose(X @ fit.coef, problem.y, atol=1e-10)
+
+
+@pytest.mark.parametrize("method", ["auto", "cvxpy", "dual"])
+def test_a_curved_sum_is_exactly_0_at_lambda_max(method):
+    for X in np.random.default_rng(0).normal(size=(15, 10, 13)):
+        problem = pf.Problem(X[:, 1:], X[:, 0], pf.sparse_group_lasso(np.arange(12) // 3))
+        assert not problem.solve(problem.lambda_max(), method).coef.any()

@@ -161,3 +161,8 @@ def test_check_set_names_the_fault(method, fault, failing):
     assert table.witness[~table.ok].iloc[0].shape == (6,)
     with pytest.raises(ValueError, match="different sets"):
         pf.Problem(None, np.ones(6), K)
+
+
+def test_one_set_used_twice():
+    K = pf.slope([2, 1])
+    assert (K + K).support([1, 3]) == pf.product(K, K).support([1, 3, 3, 1]) == 14

@@ -94,8 +94,8 @@ class Factor(ABC):
 
     @property
     def family(self) -> Hashable:
-        """Factors of one family merge into a single vectorized factor."""
-        return id(self)
+        """Factors of one family merge into a single vectorized factor. None stands alone."""
+        return None
 
     @classmethod
     def merge(cls, factors: Sequence[Self]) -> "Factor":

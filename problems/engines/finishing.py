@@ -38,10 +38,13 @@ def solve_conic(problem: Problem, lam: float, method: str = "cvxpy", solver: str
     program = problem.program.at(lam)
     start, _ = (solve_dual if method == "dual" else solve_primal)(program, solver_name(solver))
     witness = polish(program, start)
-    if not witness.certificate.ok and largest(program.C.extents) > 1e5:
-        # Past lambda_max nothing changes, and a witness at a moderate lam is not swamped by round-off.
-        moderate = 2 * problem.lambda_max() or 1 / largest(problem.program.C.extents)
-        if moderate < lam / 2:
+    # Past lambda_max nothing changes. At it the multiplier can be degenerate, and far beyond it round-off swamps
+    # the witness, so either is better solved at a moderate lam.
+    penalty = program.C.support(witness.t)
+    if lam and penalty < 1e-6 and (witness.error > SETTLED or penalty > 1e-14):
+        top = problem.lambda_max()
+        moderate = 2 * top or 1 / (largest(problem.program.C.extents) or 1)
+        if lam >= top * (1 - 1e-13) and not moderate / 1.5 < lam < 2 * moderate:
             return replace(solve_conic(problem, moderate, method, solver), lam=lam, witness_lam=moderate)
     return certified(problem, lam, method, witness)
 
