@@ -1,5 +1,6 @@
 """Each kind of input that breaks other packages, by every method, against answers in 60-digit arithmetic."""
 
+import cvxpy as cp
 import mpmath
 import numpy as np
 import pytest
@@ -155,3 +156,12 @@ def test_a_curved_sum_is_exactly_0_at_lambda_max(method):
     for X in np.random.default_rng(0).normal(size=(15, 10, 13)):
         problem = pf.Problem(X[:, 1:], X[:, 0], pf.sparse_group_lasso(np.arange(12) // 3))
         assert not problem.solve(problem.lambda_max(), method).coef.any()
+
+
+@pytest.mark.parametrize("beyond", [-1e-8, 0, 1e-8, 1e-6])
+def test_projecting_a_point_at_a_curved_boundary(beyond):
+    ball = pf.Ball(4, q=4)
+    point = (1 + beyond) * ball.project([0, 1, 2, 3])
+    K = pf.from_constraints(4, lambda u: [cp.norm(u, 4) <= 1])
+    np.testing.assert_allclose(K.project(point), ball.project(point), rtol=0, atol=1e-10)
+    assert K.contains(point) == (beyond <= 0)

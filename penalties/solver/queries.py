@@ -5,7 +5,7 @@ from scipy import sparse
 
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.conic_data import lower_level_cone
-from polarfit.penalties.errors import NoMinimizerError
+from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.factors.product import Factors, generated_cone
 from polarfit.penalties.normal_form import Lowered, NormalForm
 from polarfit.penalties.solver.certificate import Witness
@@ -98,6 +98,20 @@ def moreau_witness(form: NormalForm, point: Array, scale: float = 1.0) -> Witnes
         raise ValueError(_EMPTY) from None
 
 
+def _beyond_tangent(form: NormalForm, point: Array, scale: float) -> Array | None:
+    """The remainder of a point at the boundary, where the projection is degenerate and the gauge is not.
+
+    A projection on a tangent half-space that lands in the set is the projection on the set.
+    """
+    level, normal = gauge_with_maximizer(form, point)
+    if level <= scale * (1 + 1e-12):
+        return np.zeros(form.dim)
+    if not level <= scale * (1 + 1e-5):
+        return None
+    excess = (level - scale) / (normal @ normal) * normal
+    return excess if gauge(form, point - excess) <= scale * (1 + 1e-13) else None
+
+
 def moreau(form: NormalForm, point: Array, scale: float = 1.0) -> tuple[Array, Array]:
     """Split a point into its projection on scale * K and the remainder, which is the prox of scale * h."""
     if form.separable and scale > 0:
@@ -108,7 +122,12 @@ def moreau(form: NormalForm, point: Array, scale: float = 1.0) -> tuple[Array, A
         return point - remainder, remainder
     if form.holds_origin and not point.any():
         return point.copy(), point.copy()
-    x, v, _ = moreau_witness(form, point, scale).natural
+    try:
+        x, v, _ = moreau_witness(form, point, scale).natural
+    except ConvergenceError:
+        if not form.holds_origin or (excess := _beyond_tangent(form, point, scale)) is None:
+            raise
+        return point - excess, excess
     remainder = x[: form.dim]
     return np.where(remainder == 0, point, form.A.T @ v), remainder
 
