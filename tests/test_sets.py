@@ -166,3 +166,14 @@ def test_check_set_names_the_fault(method, fault, failing):
 def test_one_set_used_twice():
     K = pf.slope([2, 1])
     assert (K + K).support([1, 3]) == pf.product(K, K).support([1, 3, 3, 1]) == 14
+
+
+@pytest.mark.parametrize("shape", [(50, 90), (90, 50)])
+@pytest.mark.parametrize("radius", [1e-3, 1, 10, 100])
+def test_a_large_matrix_is_projected_by_clipping_its_singular_values(shape, radius):
+    matrix, K = np.random.default_rng(0).normal(size=shape), radius * pf.nuclear_norm(shape)
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    np.testing.assert_allclose(
+        K.project(matrix), left * np.minimum(values, radius) @ right, rtol=0, atol=1e-12 * radius
+    )
+    assert K.gauge(matrix) == pytest.approx(values[0] / radius, rel=1e-13)

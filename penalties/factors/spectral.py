@@ -47,7 +47,11 @@ class SingularValueBall(Factor):
         return self.radius * float(np.linalg.norm(t.reshape(self.shape), "nuc"))
 
     def gauges(self, v: Array) -> Array:
-        return np.array([np.linalg.norm(v.reshape(self.shape), 2) / self.radius])
+        # The Gram matrix gives the largest singular value as accurately as an SVD, and sooner.
+        unit = largest(v) or 1.0
+        matrix = v.reshape(self.shape) / unit
+        gram = matrix @ matrix.T if self.shape[0] <= self.shape[1] else matrix.T @ matrix
+        return np.array([np.sqrt(np.linalg.eigvalsh(gram)[-1]) * unit / self.radius])
 
     def project(self, w: Array) -> Array:
         left, values, right = np.linalg.svd(w.reshape(w.shape[:-1] + self.shape), full_matrices=False)

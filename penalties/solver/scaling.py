@@ -25,11 +25,19 @@ def _maxima(labels: Array, values: Array, count: int) -> Array:
 
 
 def _infer_units(block: Array, column: Array, size: Array, blocks: int, units: Array) -> Array:
-    """Fill in the unknown units by least squares on the logs of the entries (Curtis and Reid's scaling)."""
+    """Fill in the unknown units by least squares on the logs of the entries (Curtis and Reid's scaling).
+
+    The last column is the offset.
+    """
     noise = 1e-13 * np.minimum(_maxima(block, size, blocks)[block], _maxima(column, size, len(units))[column])
     block, column, size = block[size > noise], column[size > noise], size[size > noise]
     unknown = np.isnan(units)
     logs = np.log2(size * np.where(unknown, 1.0, units)[column])
+    if blocks == 1 and not unknown[column].all() and (np.bincount(column, minlength=len(units))[:-1] == 1).all():
+        # One norm of all the variables, as in matrix completion, leaves no system to solve.
+        filled = np.ones(len(units))
+        filled[column] = np.exp2(logs[~unknown[column]].mean()) / size
+        return np.where(unknown, filled, units)
     by_column = Triplets.picking(column, len(units)).tocsr()[:, unknown]
     design = sparse.hstack([Triplets.picking(block, blocks).tocsr(), by_column], format="csc")
     # The slight ridge settles the units that no known one reaches, at the typical known size.

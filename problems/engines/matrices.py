@@ -26,7 +26,8 @@ def soft_impute(shape: tuple[int, int], positions: Array, values: Array, lam: fl
     singular vectors come from one subspace iteration on those of the last step.
     """
     (m, n), order, rng = shape, np.argsort(positions), np.random.default_rng(0)
-    (row, column), y = np.divmod(positions[order], n), values[order]
+    positions, y = positions[order], values[order]
+    row, column = np.divmod(positions, n)
     residual = sparse.csr_array((y.copy(), (row, column)), shape=shape)
     left, right, seen = np.zeros((m, 0)), np.zeros((n, 0)), np.zeros(len(y))
     old, basis, momentum, steps = (left, right, seen), np.zeros((n, 0)), 1.0, 0
@@ -44,7 +45,7 @@ def soft_impute(shape: tuple[int, int], positions: Array, values: Array, lam: fl
         rank, old = np.count_nonzero(singular > lam), (left, right, seen)
         left, right = span @ turn[:rank].T * (singular[:rank] - lam), basis[:, :rank]
         seen = (
-            (left @ right.T).ravel()[positions[order]]
+            (left @ right.T).ravel()[positions]
             if rank * len(y) > m * n / 4
             else np.einsum("ij,ij->i", left[row], right[column])
         )
