@@ -7,6 +7,8 @@ from dataclasses import replace
 from itertools import repeat
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from polarfit.penalties.arrays import Array, frozen, largest
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.solver.certificate import TOLERANCE, Certificate, Witness
@@ -74,11 +76,12 @@ def finish_product(
     fits = []
     certificates = certify(problem.blocks, lams, xs, at or evaluate(problem.objective, xs))
     for lam, x, certificate, known in zip(lams.tolist(), frozen(xs), certificates, independent or repeat(False)):
-        check_existence(problem, x if is_settled(certificate) else None, penalized=lam > 0)
         settled = is_settled(certificate)
-        fits.append(
-            Fit(problem, lam, method, certificate, x, independent=known)
-            if settled
-            else finish(problem, lam, method, problem.point_at(x))
-        )
+        check_existence(problem, x if settled else None, penalized=lam > 0)
+        if settled:
+            fits.append(Fit(problem, lam, method, certificate, x, independent=known))
+        else:
+            # An engine can overflow along a flat direction, and its answer is then no start.
+            start = x if np.isfinite(x).all() else np.zeros(len(x))
+            fits.append(finish(problem, lam, method, problem.point_at(start)))
     return fits
