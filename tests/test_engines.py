@@ -165,3 +165,15 @@ def test_large_completion(rng, lam):
 def test_the_quickstart_compiles_nothing():
     code = "import runpy, sys; runpy.run_path('examples/quickstart.py'); assert 'numba' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, cwd=Path(__file__).parent.parent)
+
+
+@pytest.mark.parametrize("options", [{}, {"intercept": True, "standardize": True}, {"ridge": 0.5}], ids=str)
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_trend_under_a_design(order, options):
+    rng = np.random.default_rng(order)
+    X = rng.normal(size=(90, 120))
+    problem = pf.Problem(
+        X, X @ np.sin(np.arange(120) / 15) + rng.normal(size=90), pf.trend_filter(120, order), **options
+    )
+    for fit in problem.path(problem.grid(3, 1e-4)):
+        assert_matches_cvxpy(fit, "differences")

@@ -7,7 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from polarfit.penalties.arrays import Array, as_count
+from polarfit.penalties.errors import ConvergenceError
+from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.solver.restriction import independent_rows
 from polarfit.problems.engines.continuation import continue_from
+from polarfit.problems.engines.differences import difference_path
 from polarfit.problems.engines.finishing import finish, finish_product, solve_conic
 from polarfit.problems.engines.first_order import solve_coordinate, solve_proximal
 from polarfit.problems.engines.structured import solve_structured
@@ -43,18 +47,30 @@ def _products(problem: Problem, lams: Array, start: Array | None = None) -> list
     return fits
 
 
-def _fused(problem: Problem, lams: Array) -> list[Fit] | None:
+def _as_lasso(problem: Problem, lams: Array) -> list[Fit] | None:
+    """The fits, if a change of variables makes this least squares problem a lasso."""
     entries = (problem.n + problem.p * (problem.ridge > 0)) * problem.p
     plain = problem.loss.name == "squared" and problem.loss.is_vector and not problem.is_denoising
     if not plain or not lams.all() or entries > 5e7 or min(problem.n, problem.p) > 2000:
         return None
-    if problem.prox_plan is None or problem.prox_plan.chain is None:
-        return None
-    from polarfit.problems.engines.intervals import fused_path
-
+    form, plan, box = problem.form, problem.prox_plan, problem.form.C.factors[0]
+    is_box = isinstance(box, Intervals) and box.dim == form.C.dim and box.bounded and not form.hidden
     with np.errstate(all="ignore"):
-        points = list(fused_path(problem, problem.prox_plan, lams))
-    return [finish(problem, lam, "runs", point, on_face=problem.p > 100) for lam, point in zip(lams.tolist(), points)]
+        if plan is not None and plan.chain is not None:
+            from polarfit.problems.engines.intervals import fused_path
+
+            method, points = "runs", list(fused_path(problem, plan, lams))
+        elif isinstance(box, Intervals) and is_box and 100 < problem.p <= 3000 and independent_rows(form.A):
+            try:
+                method, points = "differences", list(difference_path(problem, box, lams))
+            except (ConvergenceError, np.linalg.LinAlgError):
+                return None
+        else:
+            return None
+    return [
+        finish(problem, lam, method, point, on_face=problem.p > 100 and method == "runs")
+        for lam, point in zip(lams.tolist(), points)
+    ]
 
 
 def _solve_one(problem: Problem, lam: float, method: str, previous: Fit | None, options: dict[str, Any]) -> Fit:
@@ -78,8 +94,8 @@ def solve_all(problem: Problem, lams: Array, method: str, ridge_ratio: float = 0
     method = "cvxpy" if method == "auto" and options else method
     if method == "auto" and not ridge_ratio and not problem.is_denoising and problem.blocks is not None:
         return _products(problem, lams)
-    if method == "auto" and not ridge_ratio and (fused := _fused(problem, lams)):
-        return fused
+    if method == "auto" and not ridge_ratio and (transformed := _as_lasso(problem, lams)):
+        return transformed
     fits: list[Fit] = []
     for lam in lams.tolist():
         current = problem.with_ridge(problem.ridge + ridge_ratio * lam) if ridge_ratio else problem

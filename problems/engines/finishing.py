@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import repeat
 from typing import TYPE_CHECKING
@@ -44,10 +45,11 @@ def solve_conic(problem: Problem, lam: float, method: str = "cvxpy", solver: str
     # the witness, so either is better solved at a moderate lam.
     penalty = program.C.support(witness.t)
     if lam and penalty < 1e-6 and (witness.error > SETTLED or penalty > 1e-14):
-        top = problem.lambda_max()
-        moderate = 2 * top or 1 / (largest(problem.program.C.extents) or 1)
-        if lam >= top * (1 - 1e-13) and not moderate / 1.5 < lam < 2 * moderate:
-            return replace(solve_conic(problem, moderate, method, solver), lam=lam, witness_lam=moderate)
+        with suppress(ConvergenceError):
+            top = problem.lambda_max()
+            moderate = 2 * top or 1 / (largest(problem.program.C.extents) or 1)
+            if lam >= top * (1 - 1e-13) and not moderate / 1.5 < lam < 2 * moderate:
+                return replace(solve_conic(problem, moderate, method, solver), lam=lam, witness_lam=moderate)
     return certified(problem, lam, method, witness)
 
 

@@ -1,0 +1,33 @@
+"""Least squares with a generalized lasso whose rows are independent, as a lasso in the variables D b."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import linalg
+
+from polarfit.penalties.arrays import Array
+from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.solver.program import Point
+from polarfit.problems.exact.homotopy import lasso_homotopy
+
+if TYPE_CHECKING:
+    from polarfit.problems.problem import Problem
+
+
+def difference_path(problem: Problem, box: Intervals, lams: Array) -> Iterator[Point]:
+    """The new columns are nearly collinear, which the homotopy's QR factorization can bear."""
+    X, y = problem.least_squares_data("this engine")
+    basis, R = linalg.qr(problem.form.A.T.toarray())
+    basis[:, : box.dim] = linalg.solve_triangular(R[: box.dim], basis[:, : box.dim].T).T
+    free = (0, problem.p - box.dim)
+    segments = lasso_homotopy(X @ basis, y, np.pad(box.lower, free), np.pad(box.upper, free)).segments()
+    segment, following = next(segments), next(segments, None)
+    for lam in lams.tolist():
+        while following is not None and following.mu < 1 / lam:
+            segment, following = following, next(segments, None)
+        share = 1 - lam * segment.mu
+        coef, pull = basis @ (lam * segment.a + share * segment.a_rate), lam * segment.c + share * segment.c_rate
+        yield Point(problem.objective.with_intercept(coef[None])[0], pull[: box.dim])
