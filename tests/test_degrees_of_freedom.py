@@ -60,3 +60,14 @@ def test_jacobian_against_finite_differences(loss):
     up, down = (problem.replace(y=y + sign * bump).solve(0.1).fitted for sign in (1, -1))
     np.testing.assert_allclose(pf.jacobian(fit) @ bump, (up - down) / 2, atol=1e-12)
     np.testing.assert_allclose(pf.leverages(fit), np.diag(pf.jacobian(fit) @ np.eye(20)), atol=1e-12)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_df_of_more_grouped_coefficients_than_rows(intercept):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(15, 62)), rng.normal(size=15)
+    problem = pf.Problem(X, y, pf.group_lasso([*(np.arange(60) // 6), 10, 11]), intercept=intercept)
+    fit = problem.solve(0.1 * problem.lambda_max())
+    assert np.count_nonzero(fit.coef) > 16
+    up, down = ([problem.replace(y=y + e).solve(fit.lam).fitted for e in h * np.eye(15)] for h in (1e-5, -1e-5))
+    assert pf.degrees_of_freedom(fit) == pytest.approx(np.trace(np.subtract(up, down)) / 2e-5, abs=1e-6)

@@ -16,6 +16,30 @@ from polarfit.problems.engines.blocks import Blocks
 from polarfit.problems.fit import Fit
 
 
+def _by_rows(root: Array, bends: Array, rays: Matrix) -> float | None:
+    """The same trace as `_by_cholesky`, from a system with one row for each observation.
+
+    The residual is shrunk by I + root diag(bends)^-1 root', and is orthogonal to the directions that S leaves flat.
+    """
+    curved = bends > 0
+    flat = np.hstack([root[:, ~curved], root @ rays])
+    scaled = root * np.where(curved, bends, np.inf) ** -0.5
+    system = scaled @ scaled.T
+    system.flat[:: len(root) + 1] += 1
+    if flat.shape[1] >= len(root) or system.diagonal().max() > 1e4:
+        return None
+    lower = linalg.lapack.dpotrf(system.T, lower=True, overwrite_a=True)[0]
+    inverse = linalg.lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
+    whitened = linalg.blas.dtrmm(1.0, inverse, flat, lower=True)
+    gram = whitened.T @ whitened
+    factor, failed = linalg.lapack.dpotrf(gram, lower=True)
+    if failed or (factor.diagonal() ** 2 < 1e-4 * gram.diagonal()).any():
+        return None
+    pulled = linalg.blas.dtrmm(1.0, inverse, whitened, lower=True, trans_a=True)
+    kept = linalg.solve_triangular(factor, pulled.T, lower=True, check_finite=False)
+    return len(root) - float(np.linalg.norm(inverse) ** 2 - np.linalg.norm(kept) ** 2)
+
+
 def _by_cholesky(fit: Fit, directions: Matrix, bends: Array, rays: Matrix) -> float | None:
     """The trace of (H + S)^-1 H on orthonormal directions, with the penalty's curvature S = diag(bends) - rays rays'.
 
@@ -24,7 +48,11 @@ def _by_cholesky(fit: Fit, directions: Matrix, bends: Array, rays: Matrix) -> fl
     objective = fit.problem.objective
     if not 0 < (count := directions.shape[1]) <= 7000:
         return None
-    root, rays = objective.root(fit.x, directions), dense(rays)
+    root = objective.root(fit.x, directions)
+    wide = count > root.shape[0] and bends.any() and not objective.ridge and not sparse.issparse(root)
+    if wide and (found := _by_rows(root, bends, rays)) is not None:
+        return found
+    rays = dense(rays)
     H = dense(root.T @ root) - rays @ rays.T
     H.flat[:: count + 1] += bends
     diagonal = H.diagonal().copy()
