@@ -177,6 +177,12 @@ class NormalForm:
             and np.bincount(self.M.indices).max() == 1
         )
 
+    @property
+    def box(self) -> Intervals | None:
+        """C, if it consists of intervals alone."""
+        first = self.C.factors[0]
+        return first if isinstance(first, Intervals) and first.dim == self.C.dim else None
+
     def lowered(self) -> Lowered:
         return Lowered(self.dim, Triplets.of(self.M), self.C.factors, self.holds_origin)
 

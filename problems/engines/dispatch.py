@@ -8,7 +8,6 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array, as_count
 from polarfit.penalties.errors import ConvergenceError
-from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.solver.restriction import independent_rows
 from polarfit.problems.engines.continuation import continue_from
 from polarfit.problems.engines.differences import difference_path
@@ -53,14 +52,13 @@ def _as_lasso(problem: Problem, lams: Array) -> list[Fit] | None:
     plain = problem.loss.name == "squared" and problem.loss.is_vector and not problem.is_denoising
     if not plain or not lams.all() or entries > 5e7 or min(problem.n, problem.p) > 2000:
         return None
-    form, plan, box = problem.form, problem.prox_plan, problem.form.C.factors[0]
-    is_box = isinstance(box, Intervals) and box.dim == form.C.dim and box.bounded and not form.hidden
+    form, plan, box = problem.form, problem.prox_plan, problem.form.box
     with np.errstate(all="ignore"):
         if plan is not None and plan.chain is not None:
             from polarfit.problems.engines.intervals import fused_path
 
             method, points = "runs", list(fused_path(problem, plan, lams))
-        elif isinstance(box, Intervals) and is_box and 100 < problem.p <= 3000 and independent_rows(form.A):
+        elif box and box.bounded and not form.hidden and 100 < problem.p <= 3000 and independent_rows(form.A):
             try:
                 method, points = "differences", list(difference_path(problem, box, lams))
             except (ConvergenceError, np.linalg.LinAlgError):

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from polarfit.penalties.arrays import frozen, largest, times
-from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.sets.structure import Chain, Grid, LinearTrend
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.solver.program import Point
@@ -60,14 +59,13 @@ def solve_structured(problem: Problem, lam: float, previous: Fit | None) -> Fit 
             return finish(problem, lam, "knots", point, on_face=large)
         case Grid(shape):
             return _solve_image(problem, lam, shape)
-    form, box = problem.form, problem.form.C.factors[0]
+    form, box = problem.form, problem.form.box
     if problem.prox_plan is not None:
         x, v = problem.prox_plan.prox(y, lam)
         if problem.blocks is not None:
             return finish_product(problem, np.array([lam]), "prox", x[None])[0]
         return finish(problem, lam, "prox", Point(x, v), on_face=large or not form.C.has_small_faces)
-    boxed = isinstance(box, Intervals) and box.dim == form.C.dim and box.bounded and (box.lower < box.upper).all()
-    if lam and boxed and isinstance(box, Intervals) and (width := signals.bandwidth(form)):
+    if lam and box and box.bounded and (box.lower < box.upper).all() and (width := signals.bandwidth(form)):
         with np.errstate(all="ignore"):
             return finish(problem, lam, "banded", signals.banded(y, form.A, lam * box.lower, lam * box.upper, width))
     return None

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from polarfit.penalties.arrays import Array, as_count, as_scale, frozen
-from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.solver.program import Point
 from polarfit.problems.data import names
 from polarfit.problems.engines.finishing import finish, finish_product
@@ -116,12 +115,11 @@ def _certified(problem: Problem, pieces: list[Piece], lams: Array, coefs: Array)
 
 
 def _pieces(problem: Problem, least_angle: bool) -> Iterator[Piece]:
-    form, box = problem.form, problem.form.C.factors[0]
+    form, box = problem.form, problem.form.box
     if problem.loss.name == "squared" and problem.loss.is_vector:
         if (bounds := lasso_bounds(problem)) is not None:
             return lasso_pieces(*problem.least_squares_data("the exact path"), *bounds, least_angle)
-        boxed = isinstance(box, Intervals) and box.dim == form.C.dim and box.holds_origin and not form.hidden
-        if boxed and isinstance(box, Intervals) and not least_angle:
+        if box and box.holds_origin and not form.hidden and not least_angle:
             return generalized_pieces(problem, box)
     covered = "the lasso" if least_angle else "the lasso, the generalized lasso and nearly isotonic regression"
     raise ValueError(
