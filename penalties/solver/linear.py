@@ -2,21 +2,37 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas
 from scipy.sparse.linalg import splu
 
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
 
 
+def cholesky(matrix: Array) -> Array | None:
+    """The upper factor, by rows, or None if the matrix is not definite.
+
+    Loops factor through NumPy, as they multiply. SciPy's wheels bring a second BLAS, and when calls alternate, the
+    idle threads of each spin on the cores that the other needs.
+    """
+    try:
+        return np.linalg.cholesky(matrix, upper=True)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def cholesky_solve(factor: Array, right: Array) -> Array:
+    return blas.dtrsv(factor.T, blas.dtrsv(factor.T, right, lower=True), lower=True, trans=True)
+
+
 def _solve_dense(P: Array, J: Array, softness: Array, right: Array) -> Array:
     if not len(right):
         return right
-    if not len(J):
-        *_, solution, failed = lapack.dposv(P, right)
-        if not failed:
-            return solution
-    *_, solution, singular = lapack.dgesv(np.block([[P, J.T], [J, -softness]]).T, right, overwrite_a=True)
-    return np.full(len(right), np.nan) if singular else solution
+    if not len(J) and (factor := cholesky(P)) is not None:
+        return cholesky_solve(factor, right)
+    try:
+        return np.linalg.solve(np.block([[P, J.T], [J, -softness]]), right)
+    except np.linalg.LinAlgError:
+        return np.full(len(right), np.nan)
 
 
 def _solve_sparse(P: Matrix, J: Matrix, softness: Matrix, right: Array) -> Array:

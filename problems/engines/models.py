@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
 
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
+from polarfit.penalties.solver.linear import cholesky
 from polarfit.problems.engines.kernels import active_set, sweeps
 
 if TYPE_CHECKING:
@@ -34,10 +34,9 @@ class Factored:
     def cover(self, x: Array) -> None:
         if not self.rank and len(active := np.flatnonzero(x)) > 30:
             block = self.H[np.ix_(active, active)]
-            factor, failed = lapack.dpotrf(block, lower=True, clean=False)
-            if not failed and (np.diag(factor) ** 2 > 1e-13 * np.diag(block)).all():
+            if (factor := cholesky(block)) is not None and (np.diag(factor) ** 2 > 1e-13 * np.diag(block)).all():
                 self.rank = len(active)
-                self.U[: self.rank, : self.rank], self.order[: self.rank] = factor.T, active
+                self.U[: self.rank, : self.rank], self.order[: self.rank] = factor, active
         self.rank = active_set.synchronize(self.H, self.U, self.order, self.rank, x)
 
     def minimize(self, x: Array, force: Array, lower: Array, upper: Array, tolerance: Array) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from polarfit.penalties.arrays import Array
+from polarfit.penalties.solver.linear import cholesky
 from polarfit.problems.design import Design
 from polarfit.problems.engines.blocks import Evaluation, evaluate
 from polarfit.problems.engines.product_path import Batch, ProductPath, gram_path
@@ -25,8 +26,8 @@ def _triangular(H: Array, pull: Array, total: float, ridge: float) -> Objective 
     if not norms.all():
         return None
     scaled = H / np.outer(norms, norms)
-    factor, failed = lapack.dpotrf(scaled)
-    if failed or lapack.dpocon(factor, np.abs(scaled).sum(axis=0).max())[0] < 1e-5:
+    factor = cholesky(scaled)
+    if factor is None or lapack.dpocon(factor, np.abs(scaled).sum(axis=0).max())[0] < 1e-5:
         return None
     y = lapack.dtrtrs(factor, pull / norms, trans=1)[0]
     if (rest := total - y @ y) < 1e-4 * total:
