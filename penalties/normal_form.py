@@ -177,6 +177,12 @@ class NormalForm:
             and np.bincount(self.M.indices).max() == 1
         )
 
+    @cached_property
+    def is_graph(self) -> bool:
+        """Whether each row is a multiple of the difference of two coefficients."""
+        M = self.M
+        return not self.hidden and bool((np.diff(M.indptr) == 2).all() and (M.data[::2] == -M.data[1::2]).all())
+
     @property
     def box(self) -> Intervals | None:
         """C, if it consists of intervals alone."""

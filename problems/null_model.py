@@ -10,12 +10,13 @@ import cvxpy as cp
 import numpy as np
 from numpy.polynomial import Polynomial
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.factors.intervals import Intervals
-from polarfit.penalties.sets.structure import Chain, Grid, LinearTrend
+from polarfit.penalties.sets.structure import Chain, LinearTrend
 from polarfit.penalties.solver import queries
 from polarfit.penalties.solver.conic import run, solve_primal
 from polarfit.penalties.solver.restriction import independent_rows
@@ -94,6 +95,21 @@ def _by_search(problem: Problem) -> float:
     return high
 
 
+def _for_graph(problem: Problem) -> float:
+    """Dinkelbach's iteration: lambda_max is the greatest y'b / h(b), and a fit below it gives a better b."""
+    form, y = problem.form, problem.loss.target[:, 0]
+    piece = connected_components(abs(form.A).T @ abs(form.A))[1]
+    first = np.unique(piece, return_index=True)[1][piece]
+    y = y - y[first]
+    y -= (np.bincount(piece, y) / np.bincount(piece))[piece]
+    lam, b = 0.0, y
+    while (penalty := form.C.support(form.A @ b)) and (better := float(y @ b) / penalty) > lam * (1 + 1e-11):
+        lam = better
+        b = problem.solve(lam * (1 + 1e-9)).coef
+        b = b - b[first]
+    return lam
+
+
 def _for_signal(problem: Problem) -> float | None:
     y = problem.loss.target[:, 0] - problem.loss.baseline()
     match problem.K.structure:
@@ -104,14 +120,9 @@ def _for_signal(problem: Problem) -> float | None:
             residual = y - t * (t @ y) / (t @ t)
             bent = largest(residual) > 1e-14 * largest(y)
             return largest(np.cumsum(np.cumsum(residual)[:-1] * np.diff(positions))) * bent
-        case Grid() if y.any():
-            # Dinkelbach's iteration: lambda_max is the greatest y'b / h(b), and a fit below it gives a better b.
-            lam, b = 0.0, y
-            while (penalty := problem.K.support(b)) and (better := float(y @ b) / penalty) > lam * (1 + 1e-11):
-                lam = better
-                b = problem.solve(lam * (1 + 1e-9)).coef
-                b = b - b[0]
-            return lam
+    form, box = problem.form, problem.form.box
+    if box and box.bounded and form.is_graph and problem.p > 30 and (box.lower < 0).all() and (box.upper > 0).all():
+        return _for_graph(problem)
     return None
 
 

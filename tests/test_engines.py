@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from properties import assert_certified, regression
@@ -13,6 +14,8 @@ from scipy.special import expit
 from test_losses import LOSSES, P, make
 
 import polarfit as pf
+
+EDGES = np.random.default_rng(0).permuted(np.tile(np.arange(120), (150, 1)), axis=1)[:, :2]
 
 
 @pytest.fixture
@@ -121,7 +124,15 @@ def test_fused_regression(rng, K):
         (pf.isotonic(120, increasing=False), "chain"),
         (pf.trend_filter(120, 1, np.arange(120) ** 1.5), "knots"),
         (pf.trend_filter(120, 3), "banded"),
-        (pf.total_variation((10, 12)), "image"),
+        (pf.total_variation((10, 12)), "cuts"),
+        (pf.total_variation((4, 5, 6)), "cuts"),
+        (pf.graph_fused_lasso(EDGES, 120, weights=np.arange(len(EDGES)) % 4), "cuts"),
+        (
+            pf.Box(np.zeros(len(EDGES)), np.inf).compose(2.5 * (np.eye(120)[EDGES[:, 0]] - np.eye(120)[EDGES[:, 1]])),
+            "cuts",
+        ),
+        (pf.total_variation((10, 12), isotropic=True), "newton"),
+        (pf.total_variation((10, 12)) + pf.lasso(120) / 5, "newton"),
         (pf.lasso(120) + pf.fused_lasso(120), "prox"),
     ],
     ids=repr,
@@ -131,7 +142,8 @@ def test_denoising(rng, K, method, tied):
     y = np.sin(np.arange(120) / 9) + rng.normal(size=120)
     for fit in pf.Problem(None, y.round() if tied else y, K).path([1e4, 20, 0.5, 1e-3]):
         assert_matches_cvxpy(fit, method)
-        assert pf.degrees_of_freedom(fit) == pf.degrees_of_freedom(fit.problem.solve(fit.lam, "cvxpy"))
+        expected = pf.degrees_of_freedom(fit.problem.solve(fit.lam, "cvxpy"))
+        assert pf.degrees_of_freedom(fit) == pytest.approx(expected, rel=1e-11)
 
 
 @pytest.mark.usefixtures("no_rescue")
@@ -177,3 +189,73 @@ def test_a_trend_under_a_design(order, options):
     )
     for fit in problem.path(problem.grid(3, 1e-4)):
         assert_matches_cvxpy(fit, "differences")
+
+
+GROUPS = np.arange(0, 596, 4)[:, None] + np.arange(8)
+
+
+@pytest.fixture
+def no_conic_solver(monkeypatch):
+    from polarfit.problems.engines import finishing
+
+    monkeypatch.setattr(finishing, "solve_primal", None)
+    return monkeypatch.undo
+
+
+@pytest.mark.parametrize(
+    ("K", "rows", "options"),
+    [
+        (pf.group_lasso(GROUPS[:29]), 60, {}),
+        (pf.group_lasso(GROUPS), 30, {"intercept": True}),
+        (pf.group_lasso(GROUPS[:29]), 60, {"loss": "poisson", "intercept": True}),
+        (pf.latent_group_lasso(GROUPS[:29]), 60, {"ridge": 0.1}),
+        (pf.total_variation((10, 12), isotropic=True), 60, {"loss": "logistic"}),
+        (pf.total_variation((10, 12)) + pf.nonnegative(120), 200, {"standardize": True}),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_sets_without_a_prox(rng, K, rows, options, layout, no_conic_solver):
+    X = rng.normal(size=(rows, K.dim)) * (rng.random((rows, K.dim)) < 0.3)
+    y = rng.poisson(np.exp(X[:, :12].sum(axis=1) / 3))
+    fits = pf.Problem(layout(X), y > 0 if options.get("loss") == "logistic" else y, K, **options).path([2, 0.5, 0.1])
+    no_conic_solver()
+    for fit in fits:
+        assert_matches_cvxpy(fit, "newton")
+
+
+@pytest.mark.parametrize("isotropic", [False, True])
+@pytest.mark.parametrize("level", [0, 1e4])
+def test_large_images(rng, isotropic, level, no_conic_solver):
+    y = np.kron(rng.normal(size=(3, 4)), np.ones((16, 12))) + rng.normal(size=(48, 48)) / 4
+    fit = pf.Problem(None, (y + level).ravel(), pf.total_variation(y.shape, isotropic)).solve(0.3)
+    b = cp.Variable(y.shape)
+    down, across = (
+        cp.vstack([cp.diff(b, axis=0), np.zeros((1, 48))]),
+        cp.hstack([cp.diff(b, axis=1), np.zeros((48, 1))]),
+    )
+    steps = cp.vstack([cp.vec(down, order="C"), cp.vec(across, order="C")])
+    value = 0.5 * cp.sum_squares(y - b) + 0.3 * cp.sum(cp.norm(steps, 2 if isotropic else 1, axis=0))
+    best = cp.Problem(cp.Minimize(value)).solve("CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-11)
+    np.testing.assert_allclose(fit.coef - level, b.value.ravel(), atol=1e-5)
+    b.value = fit.coef.reshape(y.shape) - level
+    assert value.value <= best * (1 + 1e-10)
+    assert (np.diff(b.value) == 0).mean() > 0.2
+
+
+@pytest.mark.parametrize(("count", "density", "rank"), [(5, 1, 0), (40, 1, 0), (300, 0.002, 3), (300, 0.03, 0)])
+def test_the_sparse_factorization(rng, count, density, rank):
+    from polarfit.problems.engines.systems import SparseSystem
+
+    A = sparse.random_array((count, count), density=density, rng=rng).toarray()
+    A[-1], root, right = 0.1, rng.normal(size=(rank, count)), rng.normal(size=count)
+    A = A + A.T + np.diag(A.sum(axis=0) + A.sum(axis=1))
+    system = SparseSystem(sparse.csr_array(A), root, np.zeros((2, 0), dtype=int))
+    np.testing.assert_allclose((A + root.T @ root) @ system.solve(system.base, right), right, atol=1e-11)
+    assert np.isnan(system.solve(-system.base, right)).all()
+
+
+def test_lambda_max_on_a_graph_in_pieces(rng):
+    K, y = pf.graph_fused_lasso(EDGES[:90], 120, weights=rng.uniform(0.5, 2, 90)), rng.normal(size=120)
+    expected = pf.Problem(np.eye(120), y, K).lambda_max()
+    assert pf.Problem(None, y, K).lambda_max() == pytest.approx(expected, rel=1e-9)

@@ -15,7 +15,7 @@ from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.atoms import Ball, Box
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.display import brief
-from polarfit.penalties.sets.structure import Chain, Grid, LinearTrend, Structure
+from polarfit.penalties.sets.structure import Chain, LinearTrend, Structure
 
 
 def _incidence(tails: Array, heads: Array, dim: int) -> Matrix:
@@ -141,7 +141,7 @@ def total_variation(shape: tuple[int, ...], isotropic: bool = False) -> ConvexSe
     order = np.argsort(tails, kind="stable")
     D = _incidence(tails[order], heads[order], pixels.size)
     if not (isotropic and len(tails)):
-        K: ConvexSet = _Differences(pixels.size, D.copy, Grid(shape) if len(shape) == 2 and min(shape) > 1 else None)
+        K = _rows_between(-1.0, 1.0, D)
         return Named(K, "total_variation", [str(shape)], r"\sum_i \|(\nabla #)_i\|_1")
     sizes = np.unique(tails, return_counts=True)[1]
     K = ball_product(sizes, np.ones(len(sizes))).compose(D)

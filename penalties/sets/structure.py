@@ -18,10 +18,4 @@ class LinearTrend(NamedTuple):
     positions: Array
 
 
-class Grid(NamedTuple):
-    """The l1 norm of the differences of a matrix, in the order of their first pixels, vertical before horizontal."""
-
-    shape: tuple[int, ...]
-
-
-Structure = Chain | LinearTrend | Grid
+Structure = Chain | LinearTrend

@@ -35,14 +35,6 @@ def fuse(y: Array, lower: Array, upper: Array, x: Array, caps: Array, knots: Arr
 
 
 @compiled
-def fuse_rows(Y: Array, lower: Array, upper: Array) -> Array:
-    X, caps, knots = np.empty_like(Y), np.empty(Y.shape[1]), np.empty((2 * Y.shape[1] + 2, 3))
-    for row in range(len(Y)):
-        fuse(Y[row], lower, upper, X[row], caps, knots)
-    return X
-
-
-@compiled
 def settle(y: Array, lower: Array, upper: Array, x: Array) -> None:
     """Recompute each run of x from its own data, and join runs that differ by round-off alone."""
     n, stride = len(y), int(len(lower) > 1)

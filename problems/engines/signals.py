@@ -1,12 +1,13 @@
-"""Denoise trends and images. Each engine returns a point for the common polish."""
+"""Denoise trends and graphs. Each engine returns a point for the common polish."""
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from polarfit.penalties.arrays import Array, Matrix, largest
+from polarfit.penalties.arrays import EPS, Array, Matrix, largest
 from polarfit.penalties.normal_form import NormalForm
 from polarfit.penalties.solver.program import Point
+from polarfit.penalties.solver.ties import Ties
 
 
 def linear_trend(y: Array, positions: Array, lam: float, start: Point | None) -> Point:
@@ -67,25 +68,20 @@ def banded(y: Array, D: Matrix, lower: Array, upper: Array, width: int) -> Point
     return Point(x, v)
 
 
-def image(y: Array, shape: tuple[int, ...], lam: float) -> Array:
-    """Anisotropic total variation of a matrix: accelerated alternation between fusing rows and fusing columns.
+def graph(y: Array, D: Matrix, lower: Array, upper: Array) -> Point:
+    """Minimum cuts, for intervals that contain 0 on the rows of a weighted incidence matrix."""
+    from polarfit.problems.engines.kernels.cuts import level_out
 
-    Returns the estimate and the multipliers of the vertical and the horizontal differences.
-    """
-    from polarfit.penalties.solver.chain import fuse_rows
-
-    Y, bounds = y.reshape(shape), (np.array([-lam]), np.array([lam]))
-    vertical = ahead = np.zeros(shape)
-    momentum, size = 1.0, largest(y - y.mean())
-    for _ in range(20_000):
-        by_rows = fuse_rows(Y - ahead, *bounds)
-        fitted = fuse_rows(np.ascontiguousarray((by_rows + ahead).T), *bounds).T
-        move = by_rows - fitted
-        if largest(move) <= 1e-13 * size:
-            break
-        new = ahead + move
-        change = new - vertical
-        previous = 1.0 if np.vdot(move, change) < 0 else momentum
-        momentum = (1 + np.sqrt(1 + 4 * previous**2)) / 2
-        vertical, ahead = new, new + (previous - 1) / momentum * change
-    return np.array([fitted, -np.cumsum(ahead + move, axis=0), -np.cumsum(Y - ahead - by_rows, axis=1)])
+    # Entry e of D is the arc that leaves its column, and entry e ^ 1 is that arc's reverse.
+    capacity = D.data * np.where(D.data > 0, np.repeat(upper, 2), np.repeat(lower, 2))
+    by_node = sparse.csr_array((np.arange(D.nnz), D.indices, D.indptr), shape=D.shape).tocsc()
+    entry, arc, flow = by_node.data, np.empty(D.nnz, dtype=np.uint32), np.zeros(D.nnz)
+    arc[entry] = np.arange(D.nnz)
+    network = by_node.indptr.astype(np.uint32), D.indices[entry ^ 1].astype(np.uint32), arc[entry ^ 1]
+    x = level_out((*network, capacity[entry], flow), y)
+    # Pieces that were split at their common level differ by round-off, and are tied exactly.
+    jumps = np.abs(np.diff(x[D.indices])[::2])
+    if jumps[close := jumps <= 1e-13 * largest(y - y.mean()) + 8 * EPS * largest(x)].any():
+        x = Ties(D, close, np.ones(len(x))).snap(x)
+    v = flow[arc[::2]] / D.data[::2]
+    return Point(x, v, y - x - D.T @ v)

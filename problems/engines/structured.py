@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from polarfit.penalties.arrays import frozen, largest, times
-from polarfit.penalties.sets.structure import Chain, Grid, LinearTrend
+from polarfit.penalties.arrays import frozen, times
+from polarfit.penalties.sets.structure import Chain, LinearTrend
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.solver.program import Point
 from polarfit.penalties.solver.prox_plan import fuse
-from polarfit.penalties.solver.ties import Ties
 from polarfit.problems.engines import signals
 from polarfit.problems.engines.finishing import finish, finish_product, is_settled
 from polarfit.problems.fit import Fit
@@ -37,15 +36,6 @@ def _solve_chain(problem: Problem, lam: float, interval: Chain) -> Fit:
     return finish(problem, lam, "chain", Point(x, v[:-1]))
 
 
-def _solve_image(problem: Problem, lam: float, shape: tuple[int, ...]) -> Fit:
-    estimate, *multipliers = signals.image(problem.loss.target[:, 0], shape, lam)
-    exists = np.moveaxis(np.indices(shape), 0, -1) < np.array(shape) - 1
-    v, x, D = np.stack(multipliers, axis=-1)[exists], estimate.ravel(), problem.form.A
-    # Neighbours that the iteration has brought within its own accuracy are tied exactly.
-    tied = np.abs(D @ x) <= 1e-11 * largest(x - x.mean())
-    return finish(problem, lam, "image", Point(Ties(D, tied, np.ones(len(x))).snap(x), v), on_face=len(x) > 2000)
-
-
 def solve_structured(problem: Problem, lam: float, previous: Fit | None) -> Fit | None:
     """The fit, if one of these engines applies."""
     if not problem.is_denoising:
@@ -57,14 +47,15 @@ def solve_structured(problem: Problem, lam: float, previous: Fit | None) -> Fit 
         case LinearTrend(positions) if lam:
             point = signals.linear_trend(y, positions, lam, previous.point if previous else None)
             return finish(problem, lam, "knots", point, on_face=large)
-        case Grid(shape):
-            return _solve_image(problem, lam, shape)
     form, box = problem.form, problem.form.box
     if problem.prox_plan is not None:
         x, v = problem.prox_plan.prox(y, lam)
         if problem.blocks is not None:
             return finish_product(problem, np.array([lam]), "prox", x[None])[0]
         return finish(problem, lam, "prox", Point(x, v), on_face=large or not form.C.has_small_faces)
+    if box and box.holds_origin and problem.p > 30 and form.is_graph:
+        point = signals.graph(y, form.A, times(lam, box.lower), times(lam, box.upper))
+        return finish(problem, lam, "cuts", point, on_face=large)
     if lam and box and box.bounded and (box.lower < box.upper).all() and (width := signals.bandwidth(form)):
         with np.errstate(all="ignore"):
             return finish(problem, lam, "banded", signals.banded(y, form.A, lam * box.lower, lam * box.upper, width))
