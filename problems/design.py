@@ -85,9 +85,11 @@ class Design:
                 return self.stored @ coef.toarray() - self.centre @ coef
             used = np.flatnonzero(np.diff(coef.indptr))
             return (self.stored[:, used] - self.centre[used]) @ coef[used]
-        coef = coef / self.scale[:, None]
+        coef = coef / self.scale[:, None] if self.standardize else coef
         used = np.flatnonzero(coef.any(axis=1))
-        if (8 if self.is_sparse or self.stored.flags.f_contiguous else 30) * len(used) < self.width:
+        # Gathering a column costs about as much as this many products with it.
+        gathering = 8 if self.is_sparse or self.stored.flags.f_contiguous else 30
+        if (gathering + coef.shape[1] // 4) * len(used) < (1 + coef.shape[1] // 4) * self.width:
             return self.stored[:, used] @ coef[used] - self.centre[used] @ coef[used]
         return self.stored @ coef - self.centre @ coef
 
@@ -96,12 +98,14 @@ class Design:
         product = (residuals.T @ self.stored).T
         if self.centre.any():
             product -= self.centre[:, None] * residuals.sum(axis=0)
-        product /= self.scale[:, None]
+        if self.standardize:
+            product /= self.scale[:, None]
         return product
 
     def columns(self, which: Array | slice = slice(None)) -> Array:
         """Dense working columns, fully centred even when X is sparse."""
         chosen = self.stored[:, which]
         chosen = (chosen.toarray() if self.is_sparse else chosen) - self.means[which]
-        chosen /= self.scale[which]
+        if self.standardize:
+            chosen /= self.scale[which]
         return chosen

@@ -47,6 +47,28 @@ def test_two_thousand_discrete_designs():
             assert active == set(np.flatnonzero(coef)), trial
 
 
+@pytest.mark.parametrize("design", ["gaussian", "binary", "correlated", "repeated"])
+@pytest.mark.parametrize(("n", "p"), [(60, 1000), (400, 150)])
+def test_screening_misses_no_knot(n, p, design):
+    rng = np.random.default_rng(n)
+    X = rng.normal(size=(n, p)) + 30 * (design == "correlated") * rng.normal(size=(n, 1))
+    X = {"binary": 1.0 * (X > 1), "repeated": X[:, rng.integers(p // 2, size=p)]}.get(design, X)
+    y = rng.integers(-3, 4, n)
+    path = pf.Problem(X, y, pf.lasso(p)).exact_path()
+    for lam in probes(path):
+        coef = path.coef_at(lam)
+        pull = X.T @ (y - X @ coef)
+        assert np.abs(pull).max() <= lam + 1e-11 * path.knots[0]
+        assert np.abs(pull - lam * np.sign(coef))[coef != 0].max(initial=0) <= 1e-11 * path.knots[0]
+
+
+def test_a_long_fused_path_against_the_chain_engine():
+    problem = pf.Problem(None, np.random.default_rng(0).normal(size=260).round(1), pf.fused_lasso(260))
+    path = problem.exact_path()
+    for lam in probes(path):
+        np.testing.assert_allclose(path.coef_at(lam), problem.solve(lam).coef, atol=1e-10)
+
+
 GRAPH = [(i, j) for i in range(12) for j in range(i) if (i * j + i) % 3 == 0]
 
 

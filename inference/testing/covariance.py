@@ -56,7 +56,7 @@ def _entries(X: Array, y: Array, weights: Array) -> Iterator[tuple[int, float, f
         # When variables enter together, the next knot of all but the last is the same one.
         yield from ((variable, after.lam, 0.0) for variable, sign in actions[:-1] if sign > 0)
         variable, reduced = actions[-1][0], before.at(next_lam)
-        if len(actions) > 1 or (reduced * after.coef < 0)[before.support].any():
+        if len(actions) > 1 or (reduced * after.at(after.lam) < 0)[before.support].any():
             allowed = after.support | (weights == 0)
             allowed[variable] = False
             reduced = _refit(X, y, weights, allowed, next_lam)

@@ -1,5 +1,6 @@
 """Certify a candidate from its witness, without trusting whatever produced it."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -46,7 +47,8 @@ class Certificate:
 
     @property
     def kkt_residual(self) -> float:
-        return float(np.max([self.stationarity, self.primal_infeasibility, self.dual_infeasibility]))
+        residuals = self.stationarity, self.primal_infeasibility, self.dual_infeasibility
+        return math.nan if math.isnan(sum(residuals)) else float(max(residuals))
 
     @property
     def ok(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -113,18 +113,16 @@ class Evaluation(NamedTuple):
     sizes: Array
 
 
-def evaluate(objective: Objective, xs: Array, known: tuple[Any, Any] | None = None) -> Evaluation:
-    """Evaluate at every row of `xs` in one pass over X. The predictors and residuals may be `known`."""
+def evaluate(objective: Objective, xs: Array, etas: Array | None = None) -> Evaluation:
+    """Evaluate at every row of `xs` in one pass over X. The predictors may be known."""
     count, k, lead = len(xs), objective.outputs, objective.coef_count
 
     def by_point(columns: Array) -> Array:
         return columns.reshape(len(columns), count, k).transpose(1, 0, 2).reshape(count, -1)
 
     coefs = xs[:, :lead]
-    if known is None:
-        etas = objective.predictors(xs)
-        known = etas, [objective.loss.residual(eta) for eta in etas]
-    residuals, values = np.concatenate(known[1], axis=1), np.array([objective.loss.value(eta) for eta in known[0]])
+    values, each = objective.loss.evaluate(objective.predictors(xs) if etas is None else etas)
+    residuals = each.transpose(1, 0, 2).reshape(-1, count * k)
     forces = by_point(objective.forces(residuals))
     sizes = by_point(objective.force_sizes(residuals))
     if objective.ridge:
@@ -136,14 +134,22 @@ def evaluate(objective: Objective, xs: Array, known: tuple[Any, Any] | None = No
 
 def certify(blocks: Blocks, lams: Array, xs: Array, at: Evaluation) -> list[Certificate]:
     """The multiplier is a subgradient by construction, so all the error shows in stationarity."""
-    with np.errstate(invalid="ignore"):
+    overflow = ~np.isfinite(at.sizes.max(axis=1))  # it would shrink every ratio
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if blocks.balls is None and xs.size > 5000:
+            # A variable that is 0, with its force inside its interval at every lam, adds nothing.
+            ratios = at.forces / lams[:, None]
+            inside = (ratios.max(axis=0) < blocks.upper) & (ratios.min(axis=0) > blocks.lower)
+            rest = np.flatnonzero(xs.any(axis=0) | ~inside)
+            blocks, xs = blocks._replace(lower=blocks.lower[rest], upper=blocks.upper[rest]), xs[:, rest]
+            at = Evaluation(at.values, at.forces[:, rest], at.sizes[:, rest])
         nearest = blocks.nearest_subgradients(lams, xs, at.forces)
         penalties = np.einsum("ij,ij->i", nearest, xs)
         imbalance, sizes = np.abs(at.forces - nearest), at.sizes + np.abs(nearest)
-        stationarity = (imbalance / np.maximum(sizes, 1e-300)).max(axis=1)
+        stationarity = (imbalance / np.maximum(sizes, 1e-300)).max(axis=1, initial=0.0)
         gaps = np.einsum("ij,ij->i", np.abs(xs), np.maximum(imbalance - 8 * EPS * sizes, 0))
         objectives = at.values + penalties
         relative = gaps / np.maximum(np.maximum(np.abs(objectives), penalties), 1e-300)
-        relative[~np.isfinite(objectives + sizes.max(axis=1))] = np.inf  # an overflow would shrink every ratio
+        relative[overflow | ~np.isfinite(objectives + sizes.max(axis=1, initial=0.0))] = np.inf
     rows = zip(objectives.tolist(), gaps.tolist(), relative.tolist(), stationarity.tolist())
     return [Certificate(*row, 0.0, 0.0) for row in rows]

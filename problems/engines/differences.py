@@ -23,11 +23,15 @@ def difference_path(problem: Problem, box: Intervals, lams: Array) -> Iterator[P
     basis, R = linalg.qr(problem.form.A.T.toarray())
     basis[:, : box.dim] = linalg.solve_triangular(R[: box.dim], basis[:, : box.dim].T).T
     free = (0, problem.p - box.dim)
-    segments = lasso_homotopy(X @ basis, y, np.pad(box.lower, free), np.pad(box.upper, free)).segments()
+    X = X @ basis
+    segments = lasso_homotopy(X, y, np.pad(box.lower, free), np.pad(box.upper, free)).segments()
     segment, following = next(segments), next(segments, None)
     for lam in lams.tolist():
         while following is not None and following.mu < 1 / lam:
             segment, following = following, next(segments, None)
         share = 1 - lam * segment.mu
-        coef, pull = basis @ (lam * segment.a + share * segment.a_rate), lam * segment.c + share * segment.c_rate
-        yield Point(problem.objective.with_intercept(coef[None])[0], pull[: box.dim])
+        a = np.zeros(problem.p)
+        a[segment.columns] = lam * segment.a + share * segment.a_rate
+        pull = ((lam * segment.residual + share * segment.residual_rate) @ X)[: box.dim]
+        pull = np.where(a[: box.dim] > 0, lam * box.upper, np.where(a[: box.dim] < 0, lam * box.lower, pull))
+        yield Point(problem.objective.with_intercept((basis @ a)[None])[0], pull)

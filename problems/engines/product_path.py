@@ -155,13 +155,11 @@ class ProductPath:
                     ahead = np.divide(lam - previous_lams[1], previous_lams[1] - previous_lams[0])
                 expected = recent[1] + (ahead if 0 <= ahead <= 2 else 0) * (recent[1] - recent[0])
                 recent, previous_lams = [recent[1], self._solve(pool, lam, expected)], [previous_lams[1], lam]
-                rows.append(
-                    (self._point(), working.eta, working.residual, working.chosen.copy(), self.newton.is_independent)
-                )
-            xs, etas, residuals, chosen, independent = zip(*rows)
-            at = evaluate(objective, np.array(xs), (etas, residuals))
+                rows.append((self._point(), working.eta, working.chosen.copy(), self.newton.is_independent))
+            xs, etas, chosen, independent = map(np.array, zip(*rows))
+            at = evaluate(objective, xs, etas)
             reach = layout.critical_lams(at.forces[:, layout.variables])
-            missed, good = (reach > batch[:, None] * (1 + 1e-13)) & ~np.array(chosen), len(batch)
+            missed, good = (reach > batch[:, None] * (1 + 1e-13)) & ~chosen, len(batch)
             if missed.any():
                 good = int(np.argmax(missed.any(axis=1)))
                 working.add(_strongest(np.fmax.reduce(reach), missed.any(axis=0), max(30, len(working.blocks))))
@@ -171,6 +169,6 @@ class ProductPath:
             earlier, forces = (at.forces[last - 1] if last else forces), at.forces[last]
             if good:
                 yield Batch(
-                    batch[:good], np.array(xs[:good]), Evaluation(*(part[:good] for part in at)), independent[:good]
+                    batch[:good], xs[:good], Evaluation(*(part[:good] for part in at)), independent[:good].tolist()
                 )
             done += good

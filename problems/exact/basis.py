@@ -1,63 +1,65 @@
-"""Least squares on a changing set of columns, by an updated QR factorization."""
+"""Least squares on a changing set of unit columns, by an updated QR factorization."""
+
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, qr_delete
 
 from polarfit.penalties.arrays import Array
+from polarfit.problems.triangular import assign, backward, delete, dot, project_out, subtract
 
 # A unit column this close to the span of the others is taken to lie in it.
 DEPENDENT = 1e-11
 
 
-class Basis:
-    """Independent columns of G, which have unit norm, and the residual of y on them."""
+class Basis(NamedTuple):
+    """The first `size[0]` members are independent columns, and `residual` is what they leave of y.
 
-    def __init__(self, G: Array, y: Array) -> None:
-        self.G, self.y, self.residual = G, y, y.copy()
-        capacity = min(min(G.shape), 64)
-        self._Q, self._R = np.zeros((len(y), capacity), order="F"), np.zeros((capacity, capacity), order="F")
-        self._z, self._members = np.zeros(min(G.shape)), np.zeros(min(G.shape), dtype=np.intp)
-        self.size = 0
+    Each row of Q holds one orthonormal vector, and then y's component along it.
+    """
 
-    @property
-    def members(self) -> Array:
-        return self._members[: self.size]
+    Q: Array
+    R: Array
+    members: Array
+    size: Array
+    residual: Array
 
-    def add(self, j: int) -> bool:
-        """Add a column, unless it depends on the members."""
-        k = self.size
-        if k == len(self._z):
-            return False
-        if k == len(self._R):
-            more = min(k, len(self._z) - k)
-            self._Q = np.asfortranarray(np.pad(self._Q, ((0, 0), (0, more))))
-            self._R = np.asfortranarray(np.pad(self._R, (0, more)))
-        Q, column = self._Q[:, :k], self.G[:, j]
-        along = column @ Q
-        rest = column - Q @ along
-        if rest @ rest < 0.1:  # cancellation has left some of the span in it
-            again = rest @ Q
-            along, rest = along + again, rest - Q @ again
-        if (length := np.sqrt(rest @ rest)) <= DEPENDENT:
-            return False
-        rest /= length
-        self._Q[:, k], self._R[:k, k], self._R[k, k] = rest, along, length
-        self._z[k], self._members[k] = rest @ self.residual, j
-        self.residual = self.residual - self._z[k] * rest
-        self.size += 1
-        return True
+    @classmethod
+    def empty(cls, y: Array, columns: int) -> "Basis":
+        most = min(len(y), columns)
+        members, size = np.zeros(most, dtype=np.intp), np.zeros(1, dtype=np.intp)
+        return cls(np.empty((most, len(y) + 1)), np.empty((most, most)), members, size, y.copy())
 
-    def remove(self, position: int) -> None:
-        k = self.size = self.size - 1
-        self._members[position:k] = self._members[position + 1 : k + 1]
-        if position < k:
-            Q, R = self._Q[:, : k + 1], self._R[: k + 1, : k + 1]
-            Q, R = qr_delete(Q, R, position, which="col", overwrite_qr=True, check_finite=False)
-            if not np.may_share_memory(Q, self._Q) or not np.may_share_memory(R, self._R):
-                self._Q[:, :k], self._R[:k, :k] = Q[:, :k], R[:k]
-        self._z[:k] = self.y @ self._Q[:, :k]
-        self.residual = self.y - self._Q[:, :k] @ self._z[:k]
 
-    def coefficients(self) -> Array:
-        k = self.size
-        return lapack.dtrtrs(self._R[:, :k], self._z[:k], lda=len(self._R))[0] if k else np.zeros(0)
+def add(basis: Basis, j: int, column: Array) -> bool:
+    """Add a column, unless it depends on the members."""
+    Q, R, members, size, residual = basis
+    k, length = size[0], 0.0
+    if k == len(members):
+        return False
+    rest, along, total = Q[k, :-1], np.empty(k), np.zeros(k)
+    assign(rest, 1.0, column)
+    for _ in range(2):
+        project_out(Q, k, rest, along)
+        subtract(total, -1.0, along)
+        length = dot(rest, rest) ** 0.5
+        if length > 0.2:  # otherwise cancellation has left some of the span in it
+            break
+    if length <= DEPENDENT:
+        return False
+    assign(rest, 1 / length, rest)
+    assign(R[:k, k], 1.0, total)
+    R[k, k], Q[k, -1], members[k], size[0] = length, dot(rest, residual), j, k + 1
+    subtract(residual, Q[k, -1], rest)
+    return True
+
+
+def remove(basis: Basis, position: int) -> None:
+    Q, R, members, size, residual = basis
+    delete(R, members, size[0], position, Q)
+    size[0] -= 1
+    subtract(residual, -Q[size[0], -1], Q[size[0], :-1])
+
+
+def coefficients(basis: Basis, out: Array) -> None:
+    assign(out[: basis.size[0]], 1.0, basis.Q[: basis.size[0], -1])
+    backward(basis.R, basis.size[0], out)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def lasso_bounds(problem: Problem) -> tuple[Array, Array] | None:
 def changes(before: Piece, after: Piece) -> list[tuple[int, int]]:
     """The actions at the knot between two pieces, with exits first."""
     changed = (before.support != after.support).nonzero()[0]
-    return sorted(((j, 1 if after.support[j] else -1) for j in changed.tolist()), key=lambda action: action[1])
+    return sorted([(j, 1 if after.support[j] else -1) for j in changed.tolist()], key=itemgetter(1))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,7 +62,9 @@ class ExactPath(Result):
     least_angle: bool
 
     def _coef_array(self) -> Array:
-        return frozen(self.working_coefs / self.problem.design.scale)
+        return frozen(
+            self.working_coefs / self.problem.design.scale if self.problem.standardize else self.working_coefs
+        )
 
     @property
     def coefs(self) -> Any:
@@ -76,7 +79,7 @@ class ExactPath(Result):
         index = np.searchsorted([-piece.lam for piece in self.pieces], -lam * (1 - 1e-13), side="right") - 1
         piece = self.pieces[index]
         # Within round-off of a knot, whatever enters or leaves there is 0.
-        return piece, piece.coef.copy() if lam >= piece.lam * (1 - 1e-13) else piece.at(lam)
+        return piece, piece.at(piece.lam if lam >= piece.lam * (1 - 1e-13) else lam)
 
     def coef_at(self, lam: float) -> Any:
         """The coefficients at any lam, by interpolation."""
@@ -133,23 +136,27 @@ def exact_path(problem: Problem, steps: int | None, least_angle: bool) -> ExactP
     traced = _pieces(problem, least_angle)
     pieces, end = [next(traced)], 0.0
     actions: list[tuple[int, int]] = []
-    at_knots, coefs, counts = [], [], []
+    at_knots, counts = [], []
     for piece in traced:
         if found := changes(pieces[-1], piece):
             if len(actions) >= limit:
                 end = piece.lam
                 break
             if piece.multiplier is None:
-                piece.coef[[index for index, _ in found]] = 0
+                for index, _ in found:
+                    piece.start[piece.columns == index] = 0
             actions += found
             at_knots.append(piece)
-            coefs.append(piece.coef)
             counts.append(len(found))
         pieces.append(piece)
-    knots, working = np.array([piece.lam for piece in at_knots]), np.reshape(coefs, (-1, problem.p))
-    if at_knots and not least_angle:
-        working = np.array([fit.x[: problem.p] for fit in _certified(problem, at_knots, knots, working)])
+    knots, working = np.array([piece.lam for piece in at_knots]), np.zeros((len(at_knots), problem.p))
+    for coef, piece in zip(working, at_knots):
+        coef[piece.columns] = piece.start
+    # Neighbouring knots share their variables, so the certificate is cheaper in batches.
+    for first in range(0, 0 if least_angle else len(knots), 96):
+        batch = slice(first, first + 96)
+        for row, fit in enumerate(_certified(problem, at_knots[batch], knots[batch], working[batch]), first):
+            working[row] = fit.x[: problem.p]
     rows = np.repeat(np.arange(len(counts)), counts)[:steps]
-    return ExactPath(
-        problem, frozen(knots[rows]), tuple(actions[:steps]), working[rows], tuple(pieces), end, least_angle
-    )
+    working = working if len(rows) == len(working) == len(actions) else working[rows]
+    return ExactPath(problem, frozen(knots[rows]), tuple(actions[:steps]), working, tuple(pieces), end, least_angle)

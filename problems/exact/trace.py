@@ -22,22 +22,28 @@ class Piece(NamedTuple):
     """The path from `lam` down to the next knot. Coefficients are those of the working columns."""
 
     lam: float
-    coef: Array  # at lam
-    coef_at_zero: Array  # where the line would reach lam = 0
+    width: int  # the number of coefficients
+    columns: Array  # those that may differ from 0, and to which the next two refer
+    start: Array  # their values at lam
+    end: Array  # where their line would reach lam = 0
     support: Array  # which variables, or rows of D, are not 0 along it
     multiplier: Array | None = None  # v / lam at lam, and its derivative in 1 / lam
     multiplier_rate: Array | None = None
 
     def at(self, lam: float) -> Array:
-        return self.coef_at_zero + lam / self.lam * (self.coef - self.coef_at_zero)
+        coef = np.zeros(self.width)
+        coef[self.columns] = self.start if lam == self.lam else self.end + lam / self.lam * (self.start - self.end)
+        return coef
 
 
 def lasso_pieces(X: Array, y: Array, lower: Array, upper: Array, least_angle: bool = False) -> Iterator[Piece]:
     penalized = lower < upper
-    for segment in lasso_homotopy(X, y, lower, upper, least_angle).segments():
-        lam = 1 / segment.mu if segment.mu else np.inf
-        coef = segment.a * lam if segment.mu else segment.a_rate
-        yield Piece(lam, coef, segment.a_rate, penalized & ((segment.a != 0) | (segment.a_rate != 0)))
+    for mu, columns, a, a_rate, *_ in lasso_homotopy(X, y, lower, upper, least_angle).segments():
+        support = np.zeros(len(lower), dtype=bool)
+        support[columns] = np.logical_or(a, a_rate)
+        yield Piece(
+            1 / mu if mu else np.inf, len(lower), columns, a / mu if mu else a_rate, a_rate, penalized & support
+        )
 
 
 def generalized_pieces(problem: Problem, box: Intervals) -> Iterator[Piece]:
@@ -57,9 +63,11 @@ def generalized_pieces(problem: Problem, box: Intervals) -> Iterator[Piece]:
     R = R * norms
     G = solve_triangular(R, problem.form.A.T.toarray(), trans="T")
     slopes = np.repeat([[-np.inf], [0.0], [np.inf]], box.dim, axis=1)
-    penalized = box.lower < box.upper
-    for segment in Homotopy(G, Q.T @ y, np.array([box.lower, box.upper]), slopes).segments():
+    penalized, everything = box.lower < box.upper, np.arange(problem.p)
+    homotopy = Homotopy(G, Q.T @ y, np.array([box.lower, box.upper]), slopes)
+    for segment in homotopy.segments():
         lam, at_zero = 1 / segment.mu if segment.mu else np.inf, solve_triangular(R, segment.residual_rate)
         coef = solve_triangular(R, segment.residual * lam) if segment.mu else at_zero
-        support = penalized & ((segment.c != 0) | (segment.c_rate != 0))
-        yield Piece(lam, coef, at_zero, support, segment.a, segment.a_rate)
+        multiplier = np.zeros((2, box.dim))
+        multiplier[:, segment.columns] = segment.a, segment.a_rate
+        yield Piece(lam, problem.p, everything, coef, at_zero, penalized & homotopy.pulled, *multiplier)

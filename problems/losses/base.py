@@ -114,6 +114,10 @@ class Loss(ABC):
     def value(self, eta: Array) -> float:
         return float(self.terms(eta).sum())
 
+    def evaluate(self, etas: Array) -> tuple[Array, Array]:
+        """The value and the residual at each of a stack of predictors."""
+        return np.array([self.value(eta) for eta in etas]), np.array([self.residual(eta) for eta in etas])
+
     def saturated_terms(self) -> Array:
         """The shares of the infimum of the loss, from which deviances are measured."""
         return np.zeros(len(self.y))

@@ -50,6 +50,10 @@ class Squared(Loss):
     def residual(self, eta: Array) -> Array:
         return self.w * (self.target - eta)
 
+    def evaluate(self, etas: Array) -> tuple[Array, Array]:
+        residuals = self.residual(etas)
+        return 0.5 * np.einsum("lij,lij->l", residuals, self.target - etas), residuals
+
     def variance(self, eta: Array) -> Array:
         return np.broadcast_to(self.w, eta.shape)
 

@@ -6,43 +6,11 @@ The factor U is upper triangular, with U'U equal to H on the variables order[:k]
 import numpy as np
 
 from polarfit.penalties.arrays import Array
-from polarfit.penalties.compiling import compiled, vectorized
+from polarfit.penalties.compiling import compiled
+from polarfit.problems.engines.kernels.vectors import backward, delete, dot, forward, subtract
 
 # A dependent column gets this squared pivot. The next step then runs along the dependency until a variable is 0.
 _LEAST_PIVOT = 1e-13
-
-
-@vectorized
-def subtract(target: Array, multiple: float, source: Array) -> None:
-    for i in range(len(target)):
-        target[i] -= multiple * source[i]
-
-
-@vectorized
-def dot(left: Array, right: Array) -> float:
-    total = 0.0
-    for i in range(len(left)):
-        total += left[i] * right[i]
-    return total
-
-
-@vectorized
-def _rotate(upper: Array, lower: Array, cosine: float, sine: float) -> None:
-    for i in range(len(upper)):
-        upper[i], lower[i] = cosine * upper[i] + sine * lower[i], cosine * lower[i] - sine * upper[i]
-
-
-@compiled
-def _forward(U: Array, k: int, vector: Array) -> None:
-    for i in range(k):
-        vector[i] /= U[i, i]
-        subtract(vector[i + 1 : k], vector[i], U[i, i + 1 : k])
-
-
-@compiled
-def _backward(U: Array, k: int, vector: Array) -> None:
-    for i in range(k - 1, -1, -1):
-        vector[i] = (vector[i] - dot(U[i, i + 1 : k], vector[i + 1 : k])) / U[i, i]
 
 
 @compiled
@@ -51,8 +19,8 @@ def precondition(U: Array, order: Array, k: int, vector: Array) -> None:
     gathered = np.empty(k)
     for i in range(k):
         gathered[i] = vector[order[i]]
-    _forward(U, k, gathered)
-    _backward(U, k, gathered)
+    forward(U, k, gathered)
+    backward(U, k, gathered)
     for i in range(k):
         vector[order[i]] = gathered[i]
 
@@ -61,7 +29,7 @@ def precondition(U: Array, order: Array, k: int, vector: Array) -> None:
 def _append(H: Array, U: Array, order: Array, k: int, j: int, column: Array, force: bool) -> bool:
     for i in range(k):
         column[i] = H[j, order[i]]
-    _forward(U, k, column)
+    forward(U, k, column)
     pivot = H[j, j] - dot(column[:k], column[:k])
     if pivot < 1e-8 * H[j, j] and not force:
         return False
@@ -72,28 +40,13 @@ def _append(H: Array, U: Array, order: Array, k: int, j: int, column: Array, for
 
 
 @compiled
-def _delete(U: Array, order: Array, k: int, position: int, carried: Array) -> None:
-    """Remove a column, and restore the triangle by rotations that also act on `carried`."""
-    for i in range(k):
-        row = U[i, max(position, i - 1) : k]
-        for column in range(len(row) - 1):
-            row[column] = row[column + 1]
-    for i in range(position, k - 1):
-        length = np.hypot(U[i, i], U[i + 1, i])
-        cosine, sine = U[i, i] / length, U[i + 1, i] / length
-        _rotate(U[i, i : k - 1], U[i + 1, i : k - 1], cosine, sine)
-        _rotate(carried[i : i + 1], carried[i + 1 : i + 2], cosine, sine)
-        order[i] = order[i + 1]
-
-
-@compiled
 def synchronize(H: Array, U: Array, order: Array, k: int, x: Array) -> int:
     """Make the factor cover exactly the nonzero variables, and return their number."""
     scratch, covered = np.zeros(len(x) + 1), np.zeros(len(x))
     for position in range(k - 1, -1, -1):
         covered[order[position]] = 1
         if x[order[position]] == 0:
-            _delete(U, order, k, position, scratch)
+            delete(U, order, k, position, scratch.reshape(-1, 1))
             k -= 1
     for j in range(len(x)):
         if x[j] != 0 and not covered[j]:
@@ -119,11 +72,11 @@ def minimize(
         for i in range(k):
             j = order[i]
             carried[i] = force[j] - (upper[j] if sign[j] > 0 else lower[j])
-        _forward(U, k, carried)
+        forward(U, k, carried)
         while k:
             for i in range(k):
                 step[i] = carried[i]
-            _backward(U, k, step)
+            backward(U, k, step)
             length, blocked = 1.0, -1
             for i in range(k):
                 j = order[i]
@@ -141,7 +94,7 @@ def minimize(
             if blocked < 0:
                 break
             x[order[blocked]] = sign[order[blocked]] = 0
-            _delete(U, order, k, blocked, carried)
+            delete(U, order, k, blocked, carried.reshape(-1, 1))
             k -= 1
         moved = False
         for j in range(count):
