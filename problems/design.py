@@ -5,7 +5,7 @@ import copy
 import numpy as np
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, Matrix, frozen, scale_rows
+from polarfit.penalties.arrays import Array, Matrix, dense, frozen, scale_rows
 
 
 def _weighted_squares(matrix: Matrix, weights: Array) -> Array:
@@ -104,8 +104,10 @@ class Design:
 
     def columns(self, which: Array | slice = slice(None)) -> Array:
         """Dense working columns, fully centred even when X is sparse."""
-        chosen = self.stored[:, which]
-        chosen = (chosen.toarray() if self.is_sparse else chosen) - self.means[which]
+        which = np.arange(self.width)[which] if isinstance(which, slice) else which
+        chosen = dense(self.stored[:, which])
+        if self.centred:
+            chosen -= self.means[which]
         if self.standardize:
             chosen /= self.scale[which]
         return chosen

@@ -198,8 +198,7 @@ class Problem:
     @property
     def is_injective(self) -> bool:
         """Whether it is evident that the loss alone determines b."""
-        pointwise = self.loss.name not in ("multinomial", "cox")
-        return self.is_identity and pointwise and not self.intercept and bool(self.loss.weights.all())
+        return self.is_identity and self.loss.pointwise and not self.intercept and bool(self.loss.weights.all())
 
     @property
     def is_denoising(self) -> bool:

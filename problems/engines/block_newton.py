@@ -48,13 +48,11 @@ class BlockNewton:
 
     def _conjugate_gradients(self, rays: Array, lengths: Array, imbalance: Array, reduction: float) -> Array:
         working = self.working
-        model, hessian = self._current_model(rays), working.loss.hessian(working.eta)
+        model = self._current_model(rays)
         model.prepare(rays, lengths)
         active = (lengths != 0)[working.owner]
         # The step need only be roughly right, so on a large, well-conditioned set single precision serves.
-        apply, adjoint = working.restricted(
-            active, single=self.tolerance > 1e-13 and working.eta.size * len(rays) > 1e5
-        )
+        curve = working.curvature(active, single=self.tolerance > 1e-13 and working.eta.size * len(rays) > 1e5)
         bend = across = none = np.zeros(len(lengths))
         if working.has_balls:
             is_ball = (working.sizes > 1) & (lengths != 0)
@@ -64,7 +62,7 @@ class BlockNewton:
             across = 1 / np.maximum(bend + diagonal, 1e-300)
 
         def multiply(vector: Array) -> Array:
-            product = adjoint(hessian(apply(vector))) + working.ridge * vector
+            product = curve(vector) + working.ridge * vector if working.objective.ridge else curve(vector)
             return product + across_rays(working.starts, rays, bend, vector, none) if working.has_balls else product
 
         def precondition(vector: Array) -> Array:

@@ -1,6 +1,7 @@
 """A problem cut down to the blocks that have been seen to matter."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -8,6 +9,8 @@ from scipy import sparse
 from polarfit.penalties.arrays import Array, Matrix, dense, times
 from polarfit.penalties.triplets import Triplets
 from polarfit.problems.engines.blocks import Layout
+from polarfit.problems.engines.kernels.single import gather_columns, gram_product
+from polarfit.problems.engines.kernels.sweeps import block_dots
 from polarfit.problems.objective import Objective
 
 
@@ -90,28 +93,31 @@ class WorkingSet:
         have, copy = self._single
         missing = wanted[np.bincount(have, minlength=self.columns.shape[1])[wanted] == 0]
         if len(have) + len(missing) > min(copy.shape[1], 1.15 * len(wanted)):
-            have, missing, copy = have[:0], wanted, np.empty((len(copy), 2 * len(wanted)), np.float32, order="F")
+            have, missing, copy = have[:0], wanted, np.empty((len(copy), 3 * len(wanted) // 2), np.float32)
         norms = np.ones(self.columns.shape[1])
         norms[self._slots // self.k] = self.norms + (self.norms == 0)
-        copy[:, len(have) : len(have) + len(missing)] = self.columns[:, missing] / norms[missing]
+        gather_columns(self.columns.T, missing, 1 / norms[missing], copy, len(have))
         self._single = np.concatenate([have, missing]), copy
-        return self._single[0], copy[:, : len(self._single[0])]
+        return self._single
 
-    def restricted(self, active: Array, single: bool) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
-        """`apply` and `adjoint` for the active variables alone, in single precision if asked."""
+    def curvature(self, active: Array, single: bool) -> Callable[[Array], Array]:
+        """The product with the loss's Hessian in the active variables, in single precision if asked."""
+        hessian = self.loss.hessian(self.eta)
         if not single or sparse.issparse(self.columns):
-            return self.apply, lambda residual: active * self.adjoint(residual)
-        have, columns = self._unit_columns(np.flatnonzero(np.bincount(self._slots[active] // self.k)))
-        place = np.zeros(self.columns.shape[1], dtype=np.intp)
+            return lambda x: active * self.adjoint(hessian(self.apply(x)))
+        have, copy = self._unit_columns(np.flatnonzero(np.bincount(self._slots[active] // self.k)))
+        place, columns = np.zeros(self.columns.shape[1], dtype=np.intp), copy[:, : len(have)]
         place[have] = np.arange(len(have))
         slots = np.where(active, place[self._slots // self.k] * self.k + self._slots % self.k, 0)
         norms, used = self.norms * active, np.flatnonzero(active)
-        used_slots = slots[used]
+        if self.k == 1 and self.loss.pointwise:
+            return partial(gram_product, copy, len(have), self.loss.variance(self.eta)[:, 0].copy(), slots, norms)
 
-        def apply(x: Array) -> Array:
-            return _apply(columns, used_slots, self.k, (norms * x)[used])
+        def product(x: Array) -> Array:
+            change = hessian(_apply(columns, slots[used], self.k, (norms * x)[used]))
+            return norms * (columns.T @ change.astype(np.float32)).ravel()[slots]
 
-        return apply, lambda residual: norms * (columns.T @ residual.astype(np.float32)).ravel()[slots]
+        return product
 
     def move_to(self, x: Array, eta: Array | None = None) -> None:
         self.x, self.eta = x, self.apply(x) if eta is None else eta
@@ -120,14 +126,13 @@ class WorkingSet:
 
     def along(self, rays: Array, vector: Array) -> Array:
         """Each block's component along its ray."""
-        return np.add.reduceat(rays * vector, self.starts[:-1]) if self.has_balls else vector.copy()
+        return block_dots(self.starts, rays, vector) if self.has_balls else vector.copy()
 
     def lengths(self, vector: Array) -> Array:
         """The norm of each ball's part, and the signed value of each single variable."""
         if not self.has_balls:
             return vector
-        first = self.starts[:-1]
-        return np.where(self.sizes > 1, np.sqrt(np.add.reduceat(vector * vector, first)), vector[first])
+        return np.where(self.sizes > 1, np.sqrt(block_dots(self.starts, vector, vector)), vector[self.starts[:-1]])
 
     def rays(self) -> Array:
         """A unit direction in each block: that of x, or for a ball at 0, that of the force."""

@@ -48,6 +48,7 @@ class Loss(ABC):
 
     name: ClassVar[str]
     latex: ClassVar[str]
+    pointwise = True  # whether the Hessian is diagonal
     allows_intercept: ClassVar[bool] = True
     # Why a minimizer can fail to exist, and None for a loss that always has one.
     divergence: ClassVar[str | None] = None

@@ -16,6 +16,7 @@ from polarfit.problems.losses.base import Epigraph, Loss
 class Cox(Loss):
     """A stage is a distinct time at which events occur. Each observation is at risk up to its own stage."""
 
+    pointwise = False
     name, latex = (
         "cox",
         r"\sum_{i : \delta_i = 1} \left(\log \sum_{j : t_j \ge t_i} e^{\eta_j} - \eta_i\right)",

@@ -12,6 +12,7 @@ from polarfit.problems.losses.base import Epigraph, Loss, read_classes
 
 
 class Multinomial(Loss):
+    pointwise = False
     name, latex = "multinomial", r"\sum_i \left(\log \sum_k e^{\eta_{ik}} - \eta_{i y_i}\right)"
     divergence = "the classes are separable by variables that the penalty leaves free"
     is_vector = False

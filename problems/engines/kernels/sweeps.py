@@ -87,13 +87,22 @@ def covariance_sweep(S: Array, bounds: Array, W: Array, slopes: Array) -> float:
 
 
 @compiled
+def block_dots(starts: Array, left: Array, right: Array) -> Array:
+    totals = np.empty(len(starts) - 1)
+    for block in range(len(totals)):
+        total = 0.0
+        for j in range(np.uint64(starts[block]), np.uint64(starts[block + 1])):
+            total += left[j] * right[j]
+        totals[block] = total
+    return totals
+
+
+@compiled
 def across_rays(starts: Array, rays: Array, scale: Array, vector: Array, along: Array) -> Array:
     """In each block, scale times the part of the vector across the ray, plus `along` times the ray."""
-    result = np.empty(len(vector))
+    result, components = np.empty(len(vector)), block_dots(starts, rays, vector)
     for block in range(len(along)):
-        component = 0.0
-        for j in range(starts[block], starts[block + 1]):
-            component += rays[j] * vector[j]
-        for j in range(starts[block], starts[block + 1]):
-            result[j] = scale[block] * (vector[j] - component * rays[j]) + along[block] * rays[j]
+        own, radial = scale[block], along[block] - scale[block] * components[block]
+        for j in range(np.uint64(starts[block]), np.uint64(starts[block + 1])):
+            result[j] = own * vector[j] + radial * rays[j]
     return result
