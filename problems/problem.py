@@ -200,7 +200,7 @@ class Problem:
         """Whether it is evident that the loss alone determines b."""
         return self.is_identity and self.loss.pointwise and not self.intercept and bool(self.loss.weights.all())
 
-    @property
+    @cached_property
     def is_denoising(self) -> bool:
         """Whether the solution is the proximal operator of the penalty at y."""
         plain = self.loss.name == "squared" and self.loss.is_vector and not (self.intercept or self.ridge)
@@ -233,7 +233,7 @@ class Problem:
 
     def _sharing_data(self, **changes: Any) -> Problem:
         changed = copy.copy(self)
-        for derived in ("objective", "program", "_lambda_max"):
+        for derived in ("objective", "program", "_lambda_max", "is_denoising"):
             changed.__dict__.pop(derived, None)
         changed.__dict__.update(changes)
         return changed

@@ -165,13 +165,35 @@ def test_large_graphical_lasso(rng):
     np.testing.assert_allclose(pull[T != 0], (np.sign(T) * edges)[T != 0], atol=1e-8)
 
 
-@pytest.mark.parametrize("lam", [1, 8, 500])
-def test_large_completion(rng, lam):
-    Y = rng.normal(size=(70, 3)) @ rng.normal(size=(3, 60)) + 0.3 * rng.normal(size=(70, 60))
+@pytest.mark.parametrize(
+    ("shape", "noise", "lam"),
+    [
+        ((70, 60), 0.3, 1),
+        ((70, 60), 0.3, 8),
+        ((70, 60), 0.3, 500),
+        ((70, 80), 0, 0.01),
+        ((210, 230), 1, 30),
+        ((500, 210), 1, 18),
+    ],
+)
+def test_large_completion(rng, shape, noise, lam):
+    Y = rng.normal(size=(shape[0], 3)) @ rng.normal(size=(3, shape[1])) + noise * rng.normal(size=shape)
     Y[rng.random(Y.shape) < 0.6] = np.nan
     Z = pf.complete_matrix(Y, lam).matrix
     left, values, right = np.linalg.svd(np.where(np.isnan(Y), Z, Y), full_matrices=False)
     np.testing.assert_allclose(left * np.maximum(values - lam, 0) @ right, Z, atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(210, 230), (230, 210)])
+@pytest.mark.parametrize("rank", [3, 210])
+def test_large_nuclear_norms(rng, shape, rank):
+    A, K = rng.normal(size=(shape[0], rank)) @ rng.normal(size=(rank, shape[1])), pf.nuclear_norm(shape)
+    left, values, right = np.linalg.svd(A, full_matrices=False)
+    assert K.support(A.ravel()) == pytest.approx(values.sum(), rel=1e-12)
+    for lam in values[0] * np.array([1e-4, 0.1, 0.9, 2]):
+        expected = left * np.maximum(values - lam, 0) @ right
+        np.testing.assert_allclose(K.prox(A.ravel(), lam), expected.ravel(), atol=1e-11)
+    assert K.contains(A.ravel() / values[0]) and not K.contains(1.000001 * A.ravel() / values[0])
 
 
 def test_the_quickstart_compiles_nothing():

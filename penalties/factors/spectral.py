@@ -1,9 +1,11 @@
 """Sets of matrices that are defined by singular values or eigenvalues."""
 
+from contextlib import suppress
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import linalg
 
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.factors.base import SOFTEST, Face, Factor
@@ -44,16 +46,45 @@ class SingularValueBall(Factor):
         return SingularValueBall(self.shape, self.radius * by[0])
 
     def support(self, t: Array) -> float:
-        return self.radius * float(np.linalg.norm(t.reshape(self.shape), "nuc"))
+        matrix = t.reshape(self.shape)
+        if min(self.shape) > 200:
+            # A matrix of low rank lies, to round-off, in the span of a few combinations of its columns.
+            span = np.linalg.qr(matrix @ np.random.default_rng(0).normal(size=(self.shape[1], min(self.shape) // 10)))[
+                0
+            ]
+            if largest(matrix - span @ (reduced := span.T @ matrix)) <= 1e-14 * largest(t):
+                matrix = reduced
+        return self.radius * float(np.linalg.norm(matrix, "nuc"))
+
+    def _wide(self, v: Array) -> Array:
+        return v.reshape(self.shape) if self.shape[0] <= self.shape[1] else v.reshape(self.shape).T
 
     def gauges(self, v: Array) -> Array:
         # The Gram matrix gives the largest singular value as accurately as an SVD, and sooner.
-        unit = largest(v) or 1.0
-        matrix = v.reshape(self.shape) / unit
-        gram = matrix @ matrix.T if self.shape[0] <= self.shape[1] else matrix.T @ matrix
-        return np.array([np.sqrt(np.linalg.eigvalsh(gram)[-1]) * unit / self.radius])
+        matrix = self._wide(v) / (unit := largest(v) or 1.0)
+        return np.array([np.sqrt(np.linalg.eigvalsh(matrix @ matrix.T)[-1]) * unit / self.radius])
+
+    def excess(self, v: Array) -> Array:
+        if min(self.shape) > 200 and largest(matrix := self._wide(v) / self.radius) <= 1:
+            with suppress(np.linalg.LinAlgError):
+                np.linalg.cholesky((1 + 1e-12) * np.eye(len(matrix)) - matrix @ matrix.T)
+                return np.array([5e-13 * largest(v)])
+        return super().excess(v)
+
+    def _project_by_gram(self, w: Array) -> Array | None:
+        """Only the singular values above the radius are needed. Squaring is harmless unless they differ widely."""
+        matrix = self._wide(w) / self.radius
+        if not np.linalg.norm(matrix) < 1e100 or np.linalg.norm(gram := matrix @ matrix.T) > 3e4:
+            return None
+        squares, vectors = linalg.eigh(gram, subset_by_value=(1, np.inf), check_finite=False)
+        if len(squares) and squares[-1] > 200 * np.sqrt(squares[0]):
+            return None
+        over = (vectors * (self.radius - self.radius / np.sqrt(squares))) @ (vectors.T @ matrix)
+        return w - (over if self.shape[0] <= self.shape[1] else over.T).ravel()
 
     def project(self, w: Array) -> Array:
+        if w.ndim == 1 and min(self.shape) > 200 and (found := self._project_by_gram(w)) is not None:
+            return found
         left, values, right = np.linalg.svd(w.reshape(w.shape[:-1] + self.shape), full_matrices=False)
         clipped = (left * np.minimum(values, self.radius)[..., None, :]) @ right
         return np.where(values[..., :1] <= self.radius, w, clipped.reshape(w.shape))

@@ -12,19 +12,35 @@ def fuse(y: Array, lower: Array, upper: Array, x: Array, caps: Array, knots: Arr
 
     The bounds are finite, and a single pair stands for all. This is Johnson's dynamic program: the derivative
     of the best cost of a prefix, as a function of its last value, is piecewise linear, and is clipped at each
-    step. `knots` is scratch space of shape (2 n + 2, 3) for its breakpoints and the changes of slope and level there.
+    step. `knots` is scratch space of shape (2 n + 8, 3) for its breakpoints and the changes of slope and level there.
     """
     n, stride, one = len(y), int(len(lower) > 1), np.uint64(1)
-    left, right = np.uint64(n + 1), np.uint64(n)  # unsigned, so that indexing has no test for negatives
-    low_level = high_level = 0.0
+    left, right = np.uint64(n + 4), np.uint64(n + 3)  # unsigned, so that indexing has no test for negatives
+    low_level, high_level, lines = 0.0, 0.0, np.empty((4, 4))
     for i in range(n):
         # The last step finds the root, which is a clip at 0.
         low, high = (lower[i * stride], upper[i * stride]) if i < n - 1 else (0.0, 0.0)
-        slope, level = 1.0, low_level - y[i] - low
-        while left <= right and slope * knots[left, 0] + level < 0:
+        slope, level, top_slope, top_level = 1.0, low_level - y[i] - low, 1.0, high_level - y[i] - high
+        # How many knots a clip removes cannot be predicted, so three from each end are tried without branching.
+        below, above, cut, top_cut = True, True, np.uint64(0), np.uint64(0)
+        for depth in range(4):
+            lines[depth, 0], lines[depth, 1], lines[depth, 2], lines[depth, 3] = slope, level, top_slope, top_level
+            if depth < 3:
+                j, k = left + np.uint64(depth), right - np.uint64(depth)
+                below &= (j <= right) & (slope * knots[j, 0] + level < 0)
+                above &= (k >= left) & (top_slope * knots[k, 0] + top_level > 0)
+                slope, level, cut = slope + knots[j, 1], level + knots[j, 2], cut + np.uint64(below)
+                top_slope, top_level, top_cut = (
+                    top_slope - knots[k, 1],
+                    top_level - knots[k, 2],
+                    top_cut + np.uint64(above),
+                )
+        slope, level, left = lines[cut, 0], lines[cut, 1], left + cut
+        while below and left <= right and slope * knots[left, 0] + level < 0:
             slope, level, left = slope + knots[left, 1], level + knots[left, 2], left + one
-        top_slope, top_level = 1.0, high_level - y[i] - high
-        while left <= right and top_slope * knots[right, 0] + top_level > 0:
+        top_cut = min(top_cut, right + one - left)
+        top_slope, top_level, right = lines[top_cut, 2], lines[top_cut, 3], right - top_cut
+        while above and left <= right and top_slope * knots[right, 0] + top_level > 0:
             top_slope, top_level, right = top_slope - knots[right, 1], top_level - knots[right, 2], right - one
         floor, cap, left, right = -level / slope, -top_level / top_slope, left - one, right + one
         knots[left, 0], knots[left, 1], knots[left, 2] = floor, slope, level

@@ -62,7 +62,7 @@ def fuse(y: Array, lower: Array, upper: Array) -> Array:
         reach = 2 * np.abs(y - y.mean()).sum() + 1e-300
         lower, upper = np.maximum(lower, -reach), np.minimum(upper, reach)
     x = np.empty(len(y))
-    chain.fuse(y, lower, upper, x, np.empty(len(y)), np.empty((2 * len(y) + 2, 3)))
+    chain.fuse(y, lower, upper, x, np.empty(len(y)), np.empty((2 * len(y) + 8, 3)))
     chain.settle(y, lower, upper, x)
     return x
 

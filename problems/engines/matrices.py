@@ -1,5 +1,7 @@
 """Engines for the graphical lasso and for matrix completion."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import sparse
 
@@ -21,39 +23,46 @@ def precision_by_columns(correlation: Array, bounds: Array) -> Array:
     return (precision + precision.T) / 2 * (precision != 0) * (precision.T != 0)
 
 
-def soft_impute(shape: tuple[int, int], positions: Array, values: Array, lam: float) -> Array:
-    """Accelerated proximal gradient on factors. Each step's matrix is sparse plus low rank, and its leading
+def soft_impute(shape: tuple[int, int], positions: Array, values: Array, lam: float) -> Iterator[Array]:
+    """Ever better estimates, by accelerated proximal gradient on factors. Each step's matrix is sparse plus low rank, and its leading
     singular vectors come from one subspace iteration on those of the last step.
     """
+    from polarfit.problems.engines.kernels.sweeps import sampled_product
+
     (m, n), order, rng = shape, np.argsort(positions), np.random.default_rng(0)
     positions, y = positions[order], values[order]
     row, column = np.divmod(positions, n)
     residual = sparse.csr_array((y.copy(), (row, column)), shape=shape)
     left, right, seen = np.zeros((m, 0)), np.zeros((n, 0)), np.zeros(len(y))
     old, basis, momentum, steps = (left, right, seen), np.zeros((n, 0)), 1.0, 0
-    probes = rng.normal(size=(n, 8)) / np.sqrt(n)
-    for _ in range(20_000):
+    probes, length, least, idle = rng.normal(size=(n, 8)) / np.sqrt(n), 1.0, np.inf, 0
+    earliest = 0
+    for done in range(20_000):
         momentum, previous = (1 + np.sqrt(1 + 4 * momentum**2)) / 2, momentum
         weight = (previous - 1) / momentum
         ahead = np.hstack([(1 + weight) * left, -weight * old[0]]), np.hstack([right, old[1]])
         seen_ahead = (1 + weight) * seen - weight * old[2]
-        residual.data = y - seen_ahead
-        width = min(left.shape[1] + 6, m, n)
+        residual.data = length * (y - seen_ahead)
+        width = min(left.shape[1] + 6 + left.shape[1] // 4, m, n)
         basis = np.hstack([basis[:, :width], rng.normal(size=(n, max(width - basis.shape[1], 0)))])
         span = np.linalg.qr(residual @ basis + ahead[0] @ (ahead[1].T @ basis))[0]
         basis, singular, turn = np.linalg.svd(residual.T @ span + ahead[1] @ (ahead[0].T @ span), full_matrices=False)
-        rank, old = np.count_nonzero(singular > lam), (left, right, seen)
-        left, right = span @ turn[:rank].T * (singular[:rank] - lam), basis[:, :rank]
-        seen = (
-            (left @ right.T).ravel()[positions]
-            if rank * len(y) > m * n / 4
-            else np.einsum("ij,ij->i", left[row], right[column])
-        )
+        rank, old = np.count_nonzero(singular > length * lam), (left, right, seen)
+        left, right = span @ turn[:rank].T * (singular[:rank] - length * lam), basis[:, :rank]
+        seen = sampled_product(left, np.ascontiguousarray(right), row, column)
         # Inner products of whole matrices are estimated from their action on a few fixed vectors.
         now = left @ (right.T @ probes)
         move = now - ahead[0] @ (ahead[1].T @ probes)
         momentum = 1.0 if np.vdot(move, now - old[0] @ (old[1].T @ probes)) < 0 else momentum
-        steps = steps + 1 if largest(move) <= 2e-14 * max(largest(y), largest(now)) else 0
-        if steps > (3 if rank else 100):
-            break
-    return left @ right.T
+        # Moves of low rank spread over all entries, so the loss sees little of them, and allows a longer step.
+        felt = np.sum((seen - seen_ahead) ** 2)
+        length = np.clip(0.7 * n / 8 * np.sum(move**2) / felt if felt else 1.0, 1.0, 1.3 * length)
+        # The certificate measures against the residual, which round-off may put out of reach.
+        size = largest(move) / length
+        least, idle = (size, 0) if size < 0.7 * least else (least, idle + 1)
+        steps = steps + 1 if size <= 1e-14 * largest(y - seen) else 0
+        at_noise = rank and idle > 30 and size <= 1e-14 * max(largest(y), largest(now))
+        if done >= earliest and (steps > (3 if rank else 100) or at_noise):
+            yield left @ right.T
+            earliest = done + 10 + done // 3
+    yield left @ right.T

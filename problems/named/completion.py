@@ -1,6 +1,7 @@
 """Matrix completion."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,13 @@ import pandas as pd
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, as_array, as_scale
+from polarfit.penalties.factors.spectral import LARGEST_FACE
 from polarfit.penalties.named.coordinates import nuclear_norm
 from polarfit.penalties.sets.base import ConvexSet
-from polarfit.penalties.solver.certificate import Certificate
+from polarfit.penalties.solver.certificate import Certificate, Witness
 from polarfit.penalties.triplets import Triplets
 from polarfit.problems.data import labelled
-from polarfit.problems.engines.finishing import finish
+from polarfit.problems.engines.finishing import certified, finish
 from polarfit.problems.engines.matrices import soft_impute
 from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem
@@ -76,6 +78,18 @@ def _observed(Y: Any) -> tuple[tuple[int, int], Array, Array]:
     return shape, positions[seen], as_array(values[seen], "the observed entries of Y")
 
 
+def _by_soft_impute(problem: Problem, shape: tuple[int, int], positions: Array, values: Array, lam: float) -> Fit:
+    """Singular values close to lam settle after the steps look small, so the certificate decides when to stop."""
+    program = problem.program.at(lam)
+    for estimate in islice(soft_impute(shape, positions, values, lam), 5):
+        point = problem.point_at(estimate.ravel())
+        if (witness := Witness(program, program.from_natural(point))).certificate.ok:
+            break
+    if witness.certificate.ok or problem.p > LARGEST_FACE:
+        return certified(problem, lam, "soft_impute", witness)
+    return finish(problem, lam, "soft_impute", point)
+
+
 def complete_matrix(Y: Any, lam: float, K: ConvexSet | None = None) -> CompletedMatrix:
     """minimize 0.5 * sum over observed entries of (Y_ij - Z_ij)^2 + lam * h_K(Z), by default the nuclear norm.
 
@@ -90,8 +104,7 @@ def complete_matrix(Y: Any, lam: float, K: ConvexSet | None = None) -> Completed
     selection = Triplets.picking(positions, shape[0] * shape[1]).tocsr()
     problem = Problem(selection, values, K or nuclear_norm(shape))
     if K is None and as_scale(lam, "lam") and not problem.form.C.has_small_faces:
-        x = soft_impute(shape, positions, values, lam).ravel()
-        fit = finish(problem, float(lam), "soft_impute", problem.point_at(x), on_face=True)
+        fit = _by_soft_impute(problem, shape, positions, values, float(lam))
     else:
         fit = problem.solve(lam)
     axes = Y.axes if isinstance(Y, pd.DataFrame) else (None, None)

@@ -4,7 +4,7 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.compiling import compiled
-from polarfit.problems.engines.kernels.vectors import subtract
+from polarfit.problems.engines.kernels.vectors import dot, subtract
 
 
 @compiled
@@ -106,3 +106,12 @@ def across_rays(starts: Array, rays: Array, scale: Array, vector: Array, along: 
         for j in range(np.uint64(starts[block]), np.uint64(starts[block + 1])):
             result[j] = own * vector[j] + radial * rays[j]
     return result
+
+
+@compiled
+def sampled_product(left: Array, right: Array, rows: Array, columns: Array) -> Array:
+    """Some entries of left @ right.T."""
+    entries = np.zeros(len(rows))
+    for at in range(len(rows)):
+        entries[at] = dot(left[rows[at]], right[columns[at]])
+    return entries
