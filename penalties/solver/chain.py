@@ -3,10 +3,10 @@
 import numpy as np
 
 from polarfit.penalties.arrays import Array
-from polarfit.penalties.compiling import compiled
+from polarfit.penalties.compiling import compiled, vectorized
 
 
-@compiled
+@vectorized
 def fuse(y: Array, lower: Array, upper: Array, x: Array, caps: Array, knots: Array) -> None:
     """Minimize 0.5 ||y - x||^2 + sum_i max(lower_i d_i, upper_i d_i), where d_i = x_{i+1} - x_i, into x.
 

@@ -24,8 +24,10 @@ def precision_by_columns(correlation: Array, bounds: Array) -> Array:
 
 
 def soft_impute(shape: tuple[int, int], positions: Array, values: Array, lam: float) -> Iterator[Array]:
-    """Ever better estimates, by accelerated proximal gradient on factors. Each step's matrix is sparse plus low rank, and its leading
-    singular vectors come from one subspace iteration on those of the last step.
+    """Ever better estimates, by accelerated proximal gradient on factors.
+
+    Each step's matrix is sparse plus low rank, and its leading singular vectors come from one subspace iteration on
+    those of the last step.
     """
     from polarfit.problems.engines.kernels.sweeps import sampled_product
 
