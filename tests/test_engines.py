@@ -281,3 +281,18 @@ def test_lambda_max_on_a_graph_in_pieces(rng):
     K, y = pf.graph_fused_lasso(EDGES[:90], 120, weights=rng.uniform(0.5, 2, 90)), rng.normal(size=120)
     expected = pf.Problem(np.eye(120), y, K).lambda_max()
     assert pf.Problem(None, y, K).lambda_max() == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.usefixtures("no_rescue")
+@pytest.mark.parametrize("size", [1, 5])
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize(("n", "p"), [(60, 900), (2000, 60)])
+def test_a_ridge_that_follows_lam(rng, n, p, loss, size):
+    X = rng.normal(size=(n, p))
+    y = X[:, :10].sum(axis=1) + rng.normal(size=n) > 1
+    problem = pf.Problem(X, y, pf.group_lasso(np.arange(p) // size), loss, intercept=True, ridge=0.1)
+    for fit in problem.path(problem.grid(20, 0.02), ridge_ratio=0.7):
+        alone = problem.replace(ridge=0.1 + 0.7 * fit.lam).solve(fit.lam)
+        assert fit.problem.ridge == alone.problem.ridge
+        assert fit.objective == pytest.approx(alone.objective, rel=1e-12)
+        np.testing.assert_allclose(fit.coef, alone.coef, atol=1e-9)

@@ -62,7 +62,7 @@ class BlockNewton:
             across = 1 / np.maximum(bend + diagonal, 1e-300)
 
         def multiply(vector: Array) -> Array:
-            product = curve(vector) + working.ridge * vector if working.objective.ridge else curve(vector)
+            product = curve(vector) + working.ridge * vector if working.ridge_level else curve(vector)
             return product + across_rays(working.starts, rays, bend, vector, none) if working.has_balls else product
 
         def precondition(vector: Array) -> Array:

@@ -113,8 +113,8 @@ class Evaluation(NamedTuple):
     sizes: Array
 
 
-def evaluate(objective: Objective, xs: Array, etas: Array | None = None) -> Evaluation:
-    """Evaluate at every row of `xs` in one pass over X. The predictors may be known."""
+def evaluate(objective: Objective, xs: Array, ridges: Array, etas: Array | None = None) -> Evaluation:
+    """Evaluate at every row of `xs`, each with its ridge, in one pass over X. The predictors may be known."""
     count, k, lead = len(xs), objective.outputs, objective.coef_count
 
     def by_point(columns: Array) -> Array:
@@ -125,10 +125,11 @@ def evaluate(objective: Objective, xs: Array, etas: Array | None = None) -> Eval
     residuals = each.transpose(1, 0, 2).reshape(-1, count * k)
     forces = by_point(objective.forces(residuals))
     sizes = by_point(objective.force_sizes(residuals))
-    if objective.ridge:
-        values += 0.5 * objective.ridge * np.einsum("ij,ij->i", coefs, coefs)
-        forces[:, :lead] -= objective.ridge * coefs
-        sizes[:, :lead] += objective.ridge * np.abs(coefs)
+    if ridges.any():
+        shrinkage = ridges[:, None] * coefs
+        values += 0.5 * np.einsum("ij,ij->i", shrinkage, coefs)
+        forces[:, :lead] -= shrinkage
+        sizes[:, :lead] += np.abs(shrinkage)
     return Evaluation(values, forces, sizes)
 
 

@@ -36,13 +36,15 @@ def _check(method: str, options: dict[str, Any]) -> None:
     as_count(options.get("iterations", 1), "iterations")
 
 
-def _products(problem: Problem, lams: Array, start: Array | None = None) -> list[Fit]:
+def _products(problem: Problem, lams: Array, ridge_ratio: float) -> list[Fit]:
     from polarfit.problems.engines.products import solve_product
 
     fits = []
     with np.errstate(all="ignore"):
-        for batch in solve_product(problem, lams, start):
-            fits += finish_product(problem, batch.lams, "active_set", *batch[1:])
+        for batch in solve_product(problem, lams, problem.ridge + ridge_ratio * lams):
+            fits += finish_product(
+                problem, batch.lams, "active_set", batch.xs, batch.at, batch.independent, ridge_ratio
+            )
     return fits
 
 
@@ -79,8 +81,6 @@ def _solve_one(problem: Problem, lam: float, method: str, previous: Fit | None, 
     start = np.zeros(problem.objective.size) if previous is None else previous.x[: problem.objective.size]
     if method == "coordinate":
         return solve_coordinate(problem, lam, start, **options)
-    if method == "auto" and problem.blocks is not None:
-        return _products(problem, np.array([lam]), start)[0]
     if method == "proximal" or problem.prox_plan is not None:
         return solve_proximal(problem, lam, start, **options)
     return continue_from(problem, lam, previous)
@@ -90,8 +90,8 @@ def solve_all(problem: Problem, lams: Array, method: str, ridge_ratio: float = 0
     """A fit at each of the decreasing `lams`."""
     _check(method, options)
     method = "cvxpy" if method == "auto" and options else method
-    if method == "auto" and not ridge_ratio and not problem.is_denoising and problem.blocks is not None:
-        return _products(problem, lams)
+    if method == "auto" and (ridge_ratio or not problem.is_denoising) and problem.blocks is not None:
+        return _products(problem, lams, ridge_ratio)
     if method == "auto" and not ridge_ratio and (transformed := _as_lasso(problem, lams)):
         return transformed
     fits: list[Fit] = []

@@ -72,12 +72,15 @@ def finish_product(
     xs: Array,
     at: Evaluation | None = None,
     independent: Sequence[bool] = (),
+    ridge_ratio: float = 0.0,
 ) -> list[Fit]:
     """Certify a row of `xs` at each lam in one pass, and polish only the rows that fall short."""
     assert problem.blocks is not None
     fits = []
-    certificates = certify(problem.blocks, lams, xs, at or evaluate(problem.objective, xs))
+    ridges, base = problem.ridge + ridge_ratio * lams, problem
+    certificates = certify(problem.blocks, lams, xs, at or evaluate(problem.objective, xs, ridges))
     for lam, x, certificate, known in zip(lams.tolist(), frozen(xs), certificates, independent or repeat(False)):
+        problem = base.with_ridge(base.ridge + ridge_ratio * lam) if ridge_ratio else base
         settled = is_settled(certificate)
         check_existence(problem, x if settled else None, penalized=lam > 0)
         if settled:

@@ -72,5 +72,5 @@ def solve_coordinate(problem: Problem, lam: float, start: Array, record: bool = 
             if not newton.search(model.step(rays, sizes) - working.x):
                 break
             xs = [*(xs if record else []), working.x[np.argsort(working.variables)]]
-        ((lams, found, at, _),) = solve_product(problem, np.array([lam]), xs[-1])
+        ((lams, found, at, _),) = solve_product(problem, np.array([lam]), np.array([problem.ridge]), xs[-1])
     return _recorded(finish_product(problem, lams, "coordinate", found, at)[0], xs if record else None)

@@ -31,6 +31,11 @@ class Factored:
             self.H[:old, :old], self.U[: self.rank, : self.rank] = H[:old, :old], U[: self.rank, : self.rank]
         self.H[old : self.size, : self.size], self.H[:old, old : self.size] = rows, rows[:, :old].T
 
+    def shift(self, change: Array | float) -> None:
+        """Add to the diagonal, which voids the factor."""
+        self.H[np.diag_indices(self.size)] += change
+        self.rank = 0
+
     def cover(self, x: Array) -> None:
         if not self.rank and len(active := np.flatnonzero(x)) > 30:
             block = self.H[np.ix_(active, active)]
@@ -55,26 +60,43 @@ class RadialModel:
     def __init__(self, working: WorkingSet, rays: Array) -> None:
         self.working, self.eta, self.rays = working, working.eta, rays[:0]
         self.whitened: Matrix = None
+        self.ridge_level = working.ridge_level
         self.factored = Factored(np.zeros((0, 0)))
         self.extend(rays)
 
     def extend(self, rays: Array) -> None:
         working, old = self.working, self.factored.size
+        if working.is_linear and self.ridge_level != working.ridge_level:  # this model must stay exact
+            penalized = working.variables[:old] < working.objective.coef_count
+            self.factored.shift((working.ridge_level - self.ridge_level) * penalized)
+            self.ridge_level = working.ridge_level
         if old == len(working.blocks):
             return
         columns, self.rays = working.ray_columns(rays, old), np.concatenate([self.rays, rays[len(self.rays) :]])
         if working.is_linear:
-            rows = scale_rows(np.repeat(working.loss.weights, working.k), columns).T @ working.ray_columns(rays, 0)
+            weighted = columns if working.is_plain else scale_rows(np.repeat(working.loss.weights, working.k), columns)
+            earlier = working.ray_columns(rays, 0)[:, :old]
         else:
-            columns = working.loss.whiten(self.eta, columns)
             if old and self.whitened is None:
                 self.whitened = working.ray_columns(rays, 0)[:, :old]
-            parts = [columns] if self.whitened is None else [self.whitened, columns]
-            self.whitened = sparse.hstack(parts, format="csc") if sparse.issparse(columns) else np.hstack(parts)
-            rows = columns.T @ self.whitened if old else columns.T @ columns
-        rows = dense(rows)
+            weighted = columns = working.loss.whiten(self.eta, columns)
+            earlier = self.whitened[:, :old] if old else columns[:, :0]
+            self._keep(columns, old)
+        rows = np.hstack([dense(weighted.T @ earlier), dense(weighted.T @ columns)])
         rows[:, old:] += np.diag(working.ridge[working.starts[old:-1]])
         self.factored.extend(rows)
+
+    def _keep(self, columns: Matrix, old: int) -> None:
+        """Append to the first `old` whitened columns. Dense ones get room to grow, since few come at a time."""
+        if not old:
+            self.whitened = columns
+        elif sparse.issparse(columns):
+            self.whitened = sparse.hstack([self.whitened, columns], format="csc")
+        else:
+            if (width := old + columns.shape[1]) > self.whitened.shape[1]:
+                kept, self.whitened = self.whitened, np.empty((len(columns), 3 * width // 2), order="F")
+                self.whitened[:, :old] = dense(kept[:, :old])
+            self.whitened[:, old:width] = columns
 
     def is_turned(self, rays: Array) -> bool:
         """Whether some ball has turned well away from the ray on which the model was built."""

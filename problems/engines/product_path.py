@@ -28,13 +28,18 @@ class Batch(NamedTuple):
     independent: Sequence[bool]
 
 
-def gram_path(H: Array, pull: Array, blocks: Blocks, lams: Array, tolerance: Array) -> tuple[Array, list[bool]]:
+def gram_path(
+    H: Array, pull: Array, blocks: Blocks, lams: Array, ridges: Array, tolerance: Array
+) -> tuple[Array, list[bool]]:
     """The lasso at each lam from X'X and X'y alone, and whether its active columns are clearly independent."""
     factored, count = Factored(H), len(pull)
     lower, upper = times(lams[:, None], blocks.lower[:count]), times(lams[:, None], blocks.upper[:count])
     xs, x, force = np.empty((len(lams), count)), np.zeros(count), pull.copy()
     independent = []
-    for row in range(len(lams)):
+    for row, change in enumerate(np.diff(ridges, prepend=0).tolist()):
+        if change:
+            factored.shift(change)
+            force -= change * x
         factored.minimize(x, force, lower[row], upper[row], tolerance)
         xs[row] = x
         independent.append(factored.least_pivot > 1e-7)
@@ -140,7 +145,7 @@ class ProductPath:
         x[self.working.variables] = self.working.x
         return x
 
-    def run(self, lams: Array) -> Iterator[Batch]:
+    def run(self, lams: Array, ridges: Array) -> Iterator[Batch]:
         """Solutions in batches, with the evaluation that shows them to be optimal over all blocks."""
         objective, working, layout = self.objective, self.working, self.layout
         forces = earlier = objective.forces(working.residual).ravel()
@@ -150,14 +155,16 @@ class ProductPath:
             length = min(_BATCH * (2 if pool is self._whole else 1), 4_000_000 // objective.size)
             batch = lams[done : done + max(1, length)]
             recent, rows = [earlier[pool.variables], forces[pool.variables]], []
-            for lam in batch.tolist():
+            for lam, ridge in zip(batch.tolist(), ridges[done:].tolist()):
+                if ridge != working.ridge_level:
+                    working.set_ridge(ridge)
                 with np.errstate(invalid="ignore", divide="ignore"):
                     ahead = np.divide(lam - previous_lams[1], previous_lams[1] - previous_lams[0])
                 expected = recent[1] + (ahead if 0 <= ahead <= 2 else 0) * (recent[1] - recent[0])
                 recent, previous_lams = [recent[1], self._solve(pool, lam, expected)], [previous_lams[1], lam]
                 rows.append((self._point(), working.eta, working.chosen.copy(), self.newton.is_independent))
             xs, etas, chosen, independent = map(np.array, zip(*rows))
-            at = evaluate(objective, xs, etas)
+            at = evaluate(objective, xs, ridges[done : done + len(batch)], etas)
             reach = layout.critical_lams(at.forces[:, layout.variables])
             missed, good = (reach > batch[:, None] * (1 + 1e-13)) & ~chosen, len(batch)
             if missed.any():

@@ -36,27 +36,26 @@ def _triangular(H: Array, pull: Array, total: float, ridge: float) -> Objective 
     return Objective(Design(X, ones, False, False), Squared(np.append(y, np.sqrt(rest)), ones), False, ridge)
 
 
-def solve_product(problem: Problem, lams: Array, start: Array | None = None) -> Iterator[Batch]:
+def solve_product(problem: Problem, lams: Array, ridges: Array, start: Array | None = None) -> Iterator[Batch]:
     """Batches of lams, solutions, and evaluations where they are at hand."""
     objective, blocks, (n, p) = problem.objective, problem.blocks, (problem.n, problem.p)
     assert blocks is not None
     gram_pays = p <= 40 or (p <= min(n, 30 * len(lams), 3000) and not objective.design.is_sparse)
     if not (objective.loss.name == "squared" and objective.outputs == 1 and gram_pays and start is None):
-        yield from ProductPath(objective, blocks.layout(), start).run(lams)
+        yield from ProductPath(objective, blocks.layout(), start).run(lams, ridges)
         return
     H, pull, total = objective.normal_equations()
     small = _triangular(H, pull, total, objective.ridge) if n > 3 * p and n * p * len(lams) > 1e6 else None
     if blocks.balls is None:
         tolerance = 2e-14 * np.sqrt(total * H.diagonal())
-        H.flat[:: p + 1] += objective.ridge
-        coefs, independent = gram_path(H, pull, blocks, lams, tolerance)
+        coefs, independent = gram_path(H, pull, blocks, lams, ridges, tolerance)
     elif small is not None:
-        coefs = np.vstack([batch.xs for batch in ProductPath(small, blocks.first(p).layout()).run(lams)])
+        coefs = np.vstack([batch.xs for batch in ProductPath(small, blocks.first(p).layout()).run(lams, ridges)])
         independent = [False] * len(lams)
     else:
-        yield from ProductPath(objective, blocks.layout()).run(lams)
+        yield from ProductPath(objective, blocks.layout()).run(lams, ridges)
         return
-    at = None if small is None else evaluate(small, coefs)
+    at = None if small is None else evaluate(small, coefs, ridges)
     if at is not None and objective.intercept:
         at = Evaluation(at.values, *(np.pad(part, ((0, 0), (0, 1))) for part in at[1:]))
     yield Batch(lams, objective.with_intercept(coefs), at, independent)

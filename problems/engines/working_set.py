@@ -37,7 +37,7 @@ class WorkingSet:
         self.blocks = self.sizes = self.variables = self.owner = self._slots = np.zeros(0, dtype=np.intp)
         self.starts, self.has_balls, self.lam = np.zeros(1, dtype=np.intp), False, 0.0
         self.x = self.force = self.ridge = self.norms = np.zeros(0)
-        self.bounds = np.zeros(0), np.zeros(0)
+        self.bounds, self.ridge_level, self._valued = (np.zeros(0), np.zeros(0)), objective.ridge, (self.x, 0.0)
         rows = objective.design.rows
         self._buffer: Matrix = sparse.csc_array((rows, 0)) if objective.design.is_sparse else np.zeros((rows, 0))
         self.columns = self._buffer
@@ -52,6 +52,8 @@ class WorkingSet:
     def add(self, blocks: Array) -> None:
         if not len(blocks := blocks[~self.chosen[blocks]]):
             return
+        # In this order the variables usually match their columns, which can then be used without a copy.
+        blocks = blocks[np.argsort(self.layout.variables[self.layout.starts[blocks]])]
         self.chosen[blocks] = True
         variables, old = self.layout.variables_of(blocks), self.columns.shape[1]
         features = np.unique(variables // self.k)
@@ -73,7 +75,7 @@ class WorkingSet:
         self.sizes = np.diff(self.starts)
         self._slots = self._place[self.variables // self.k] * self.k + self.variables % self.k
         self.x, self.has_balls = np.concatenate([self.x, zeros]), len(self.variables) > len(self.blocks)
-        self.ridge = self.objective.ridge * (self.variables < self.objective.coef_count)
+        self.ridge = self.ridge_level * (self.variables < self.objective.coef_count)
         self.norms = self.objective.norms[self.variables // self.k]
         self.force = self.adjoint(self.residual) - self.ridge * self.x
         self.set_lam(self.lam)
@@ -81,6 +83,10 @@ class WorkingSet:
     def set_lam(self, lam: float) -> None:
         self.lam = lam
         self.bounds = times(lam, self.layout.lower[self.blocks]), times(lam, self.layout.upper[self.blocks])
+
+    def set_ridge(self, level: float) -> None:
+        ridge = level * (self.variables < self.objective.coef_count)
+        self.force, self.ridge, self.ridge_level = self.force - (ridge - self.ridge) * self.x, ridge, level
 
     def apply(self, x: Array) -> Array:
         return _apply(self.columns, self._slots, self.k, x)
@@ -145,7 +151,9 @@ class WorkingSet:
     def value(self, x: Array, eta: Array) -> float:
         lengths = self.lengths(x)
         slopes = np.where(lengths > 0, self.bounds[1], np.where(lengths < 0, self.bounds[0], 0.0))
-        return self.loss.value(eta) + float(slopes @ lengths + 0.5 * (self.ridge * x) @ x)
+        if self._valued[0] is not eta:  # a search starts where the last one ended
+            self._valued = eta, self.loss.value(eta)
+        return self._valued[1] + float(slopes @ lengths + 0.5 * (self.ridge * x) @ x)
 
     def variable_columns(self, first: int) -> Matrix:
         """The change of the flattened predictor for each variable from `first` on."""
