@@ -296,3 +296,17 @@ def test_a_ridge_that_follows_lam(rng, n, p, loss, size):
         assert fit.problem.ridge == alone.problem.ridge
         assert fit.objective == pytest.approx(alone.objective, rel=1e-12)
         np.testing.assert_allclose(fit.coef, alone.coef, atol=1e-9)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_large_sparse_group_lasso(rng, loss):
+    X = rng.normal(size=(150, 1500))
+    y, K = X[:, :8].sum(axis=1) + rng.normal(size=150) > 0, pf.lasso(1500) + pf.group_lasso(np.arange(1500) // 5, 1.0)
+    problem = pf.Problem(X, y, K, loss, intercept=True)
+    for fit in problem.path([12, 6, 3, 2.9]):
+        eta = X @ fit.coef + fit.intercept
+        moved = fit.coef + (y - (expit(eta) if loss == "logistic" else eta)) @ X
+        moved = (moved - np.clip(moved, -fit.lam, fit.lam)).reshape(-1, 5)
+        moved *= 1 - fit.lam / np.maximum(np.linalg.norm(moved, axis=1, keepdims=True), fit.lam)
+        assert fit.method == "proximal"
+        np.testing.assert_allclose(fit.coef, moved.ravel(), atol=1e-10)

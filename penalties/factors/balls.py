@@ -27,7 +27,9 @@ class Balls(Factor):
         return self.radii
 
     def scaled(self, by: Array) -> "Balls":
-        return Balls(self.sizes, self.radii * by)
+        scaled = Balls(self.sizes, self.radii * by)
+        scaled.starts, scaled.block = self.starts, self.block
+        return scaled
 
     def norms(self, w: Array) -> Array:
         return np.sqrt(np.add.reduceat(w * w, self.starts, axis=-1))

@@ -36,7 +36,7 @@ class SortedBall(Factor):
         return np.max(np.cumsum(_descending(v)) / np.cumsum(self.weights), keepdims=True)
 
     def _pool(self, w: Array) -> tuple[Array, Any]:
-        order = np.argsort(-np.abs(w), kind="stable")
+        order = np.argsort(-np.abs(w))
         return order, isotonic_regression(np.abs(w[order]) - self.weights, increasing=False)
 
     def _project_one(self, w: Array) -> Array:
@@ -53,7 +53,7 @@ class SortedBall(Factor):
         return np.sign(w) * v
 
     def project(self, w: Array) -> Array:
-        return np.apply_along_axis(self._project_one, -1, w)
+        return self._project_one(w) if w.ndim == 1 else np.apply_along_axis(self._project_one, -1, w)
 
     def face(self, w: Array, slack: Array) -> Face:
         order, pooled = self._pool(w)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from polarfit.penalties.arrays import Array, largest
+from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.solve import SETTLED, polish
 from polarfit.problems.engines import proximal
 from polarfit.problems.engines.finishing import certified, finish, finish_product
@@ -33,13 +34,20 @@ def solve_proximal(
     xs, program = [start] if record else None, problem.program.at(lam)
     # Newton's method is tried whenever the steps have shrunk by another factor, unless the face is too big for it.
     threshold = 1e-9 if record else 1e-4 if program.C.has_small_faces else 1e-14
+    # On a large face a few hundred steps cost less than Newton's method, and often make it needless.
+    patience = 400 if problem.coef_count > 300 and not record else 0
+    lazy = not record and problem.design.stored.size > 200_000
     with np.errstate(all="ignore"):
-        steps = proximal.iterate(problem, problem.prox_plan, lam, start, accelerated)
-        for point, size in islice(steps, iterations if program.C.has_small_faces else 30 * iterations):
+        steps = proximal.iterate(problem, problem.prox_plan, lam, start, accelerated, lazy)
+        for done, (point, size) in enumerate(
+            islice(steps, iterations if program.C.has_small_faces else 30 * iterations)
+        ):
             if xs is not None:
                 xs.append(point.x)
-            if size <= threshold:
-                witness = polish(program, program.from_natural(point), rounds=0, on_face=not program.C.has_small_faces)
+            if size <= threshold and (done >= patience or size <= 2e-15):
+                witness = Witness(program, program.from_natural(point))
+                if not patience or witness.error > SETTLED:
+                    witness = polish(program, witness.point, rounds=0, on_face=not program.C.has_small_faces)
                 if witness.error <= SETTLED:
                     return _recorded(certified(problem, lam, "proximal", witness), xs)
                 if (threshold := min(threshold, size) / 30) < 1e-17:
