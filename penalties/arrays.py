@@ -36,6 +36,14 @@ def times(lam: Array | float, bounds: Array) -> Array:
     return np.where(infinite, bounds, lam * np.where(infinite, 0, bounds)) if infinite.any() else lam * bounds
 
 
+def aligned_zeros(rows: int, width: int, dtype: type = float) -> Array:
+    """Rows of at least that width, in whole multiples of 32 entries that start on cache lines."""
+    width += -width % 32
+    flat: Array = np.zeros(rows * width + 32, dtype)
+    first = -flat.ctypes.data % 64 // flat.itemsize
+    return flat[first : first + rows * width].reshape(rows, width)
+
+
 def frozen(array: Array) -> Array:
     array.setflags(write=False)
     return array

@@ -26,6 +26,10 @@ def vectorized(function: Callable[..., Any]) -> Callable[..., Any]:
     return _compile(function, fastmath=_REORDERED)
 
 
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    return _compile(function, fastmath=_REORDERED, forceinline=True)
+
+
 def include(function: Callable[..., Any]) -> Callable[..., Any]:
     """Let compiled code call a plain function."""
     return extending.register_jitable(**_OPTIONS)(function)

@@ -4,6 +4,7 @@ These run as they stand on small problems, which then need no compiler. `kernels
 """
 
 import numpy as np
+from scipy.linalg import lapack
 
 from polarfit.penalties.arrays import Array
 
@@ -31,15 +32,10 @@ def project_out(Q: Array, k: int, rest: Array, along: Array) -> None:
     rest -= along[:k] @ rows
 
 
-def forward(U: Array, k: int, vector: Array) -> None:
-    for i in range(k):
-        vector[i] /= U[i, i]
-        subtract(vector[i + 1 : k], vector[i], U[i, i + 1 : k])
-
-
 def backward(U: Array, k: int, vector: Array) -> None:
-    for i in range(k - 1, -1, -1):
-        vector[i] = (vector[i] - dot(U[i, i + 1 : k], vector[i + 1 : k])) / U[i, i]
+    """Solve U x = vector in place."""
+    if k:
+        vector[:k] = lapack.dtrtrs(U[:k].T, vector[:k], lower=True, trans=1)[0]
 
 
 def delete(U: Array, order: Array, k: int, position: int, carried: Array) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, Matrix, dense, times
+from polarfit.penalties.arrays import Array, Matrix, aligned_zeros, dense, times
 from polarfit.penalties.triplets import Triplets
 from polarfit.problems.engines.blocks import Layout
 from polarfit.problems.engines.kernels.single import gather_columns, gram_product
@@ -99,7 +99,7 @@ class WorkingSet:
         have, copy = self._single
         missing = wanted[np.bincount(have, minlength=self.columns.shape[1])[wanted] == 0]
         if len(have) + len(missing) > min(copy.shape[1], 1.15 * len(wanted)):
-            have, missing, copy = have[:0], wanted, np.empty((len(copy), 3 * len(wanted) // 2), np.float32)
+            have, missing, copy = have[:0], wanted, aligned_zeros(len(copy), 3 * len(wanted) // 2, np.float32)
         norms = np.ones(self.columns.shape[1])
         norms[self._slots // self.k] = self.norms + (self.norms == 0)
         gather_columns(self.columns.T, missing, 1 / norms[missing], copy, len(have))
@@ -117,7 +117,9 @@ class WorkingSet:
         slots = np.where(active, place[self._slots // self.k] * self.k + self._slots % self.k, 0)
         norms, used = self.norms * active, np.flatnonzero(active)
         if self.k == 1 and self.loss.pointwise:
-            return partial(gram_product, copy, len(have), self.loss.variance(self.eta)[:, 0].copy(), slots, norms)
+            return partial(
+                gram_product, copy, len(have) + -len(have) % 32, self.loss.variance(self.eta)[:, 0].copy(), slots, norms
+            )
 
         def product(x: Array) -> Array:
             change = hessian(_apply(columns, slots[used], self.k, (norms * x)[used]))

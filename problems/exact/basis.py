@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polarfit.penalties.arrays import Array
+from polarfit.penalties.arrays import Array, aligned_zeros
 from polarfit.problems.triangular import assign, backward, delete, dot, project_out, subtract
 
 # A unit column this close to the span of the others is taken to lie in it.
@@ -14,7 +14,7 @@ DEPENDENT = 1e-11
 class Basis(NamedTuple):
     """The first `size[0]` members are independent columns, and `residual` is what they leave of y.
 
-    Each row of Q holds one orthonormal vector, and then y's component along it.
+    Each row of Q holds one orthonormal vector, and at its far end y's component along it.
     """
 
     Q: Array
@@ -27,7 +27,7 @@ class Basis(NamedTuple):
     def empty(cls, y: Array, columns: int) -> "Basis":
         most = min(len(y), columns)
         members, size = np.zeros(most, dtype=np.intp), np.zeros(1, dtype=np.intp)
-        return cls(np.empty((most, len(y) + 1)), np.empty((most, most)), members, size, y.copy())
+        return cls(aligned_zeros(most, len(y) + 1), np.empty((most, most)), members, size, y.copy())
 
 
 def add(basis: Basis, j: int, column: Array) -> bool:
@@ -36,7 +36,7 @@ def add(basis: Basis, j: int, column: Array) -> bool:
     k, length = size[0], 0.0
     if k == len(members):
         return False
-    rest, along, total = Q[k, :-1], np.empty(k), np.zeros(k)
+    rest, along, total = Q[k, : len(column)], np.empty(k), np.zeros(k)
     assign(rest, 1.0, column)
     for _ in range(2):
         project_out(Q, k, rest, along)
@@ -57,7 +57,7 @@ def remove(basis: Basis, position: int) -> None:
     Q, R, members, size, residual = basis
     delete(R, members, size[0], position, Q)
     size[0] -= 1
-    subtract(residual, -Q[size[0], -1], Q[size[0], :-1])
+    subtract(residual, -Q[size[0], -1], Q[size[0], : len(residual)])
 
 
 def coefficients(basis: Basis, out: Array) -> None:

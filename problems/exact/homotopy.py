@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polarfit.penalties.arrays import Array
+from polarfit.penalties.arrays import Array, aligned_zeros
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.problems.exact.basis import Basis
 from polarfit.problems.exact.events import COARSE, State, compiled_turn, turn
@@ -48,8 +48,7 @@ class Homotopy:
         self.norms[self.norms == 0] = 1
         self.y_norm, self.one_way, self.many = float(np.sqrt(y @ y)) or 1.0, one_way, count > 30
         self.basis, rows = Basis.empty(y / self.y_norm, count), np.divide(G.T, self.norms[:, None], order="C")
-        # Rows are padded to whole vector registers.
-        coarse = np.zeros((count * (self.many and G.size > 50_000), len(y) + -len(y) % 32), dtype=np.int16)
+        coarse = aligned_zeros(count * (self.many and G.size > 50_000), len(y), np.int16)
         for first in range(0, len(coarse), 64):
             coarse[first : first + 64, : len(y)] = np.rint(COARSE * rows[first : first + 64])
         kinks, slopes = np.multiply(kinks, self.norms, order="C"), np.divide(slopes, self.norms, order="C")

@@ -156,7 +156,8 @@ def exact_path(problem: Problem, steps: int | None, least_angle: bool) -> ExactP
     for first in range(0, 0 if least_angle else len(knots), 96):
         batch = slice(first, first + 96)
         for row, fit in enumerate(_certified(problem, at_knots[batch], knots[batch], working[batch]), first):
-            working[row] = fit.x[: problem.p]
+            if fit.v is not None:  # it was polished
+                working[row] = fit.x[: problem.p]
     rows = np.repeat(np.arange(len(counts)), counts)[:steps]
     working = working if len(rows) == len(working) == len(actions) else working[rows]
     return ExactPath(problem, frozen(knots[rows]), tuple(actions[:steps]), working, tuple(pieces), end, least_angle)

@@ -15,11 +15,11 @@ from polarfit.penalties.solver.solve import polish, solve_certified
 def _soft_threshold(a: Array, bound: float) -> tuple[Array, float]:
     """The maximizer of a'u with ||u||_2 <= 1 and ||u||_1 <= bound, and the threshold that gives it."""
     sizes = np.abs(a)
-    if sizes.sum() <= bound * np.linalg.norm(a):
-        return a / (np.linalg.norm(a) or 1), 0.0
     top = sizes == sizes.max()
     if bound**2 <= top.sum():
-        return np.sign(a) * top * bound / top.sum(), float(sizes.max())
+        return np.sign(a) * top * bound / top.sum() + 0.0, float(sizes.max())
+    if sizes.sum() <= bound * np.linalg.norm(a):
+        return a / (np.linalg.norm(a) or 1), 0.0
     # The l1 to l2 ratio grows as the threshold falls. On the right stretch it meets the bound at a quadratic's root.
     depth = sizes.max() - np.sort(sizes)[::-1]
     count, floor = np.arange(1, len(a) + 1), np.append(depth[1:], sizes.max())

@@ -7,7 +7,7 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.compiling import compiled
-from polarfit.problems.engines.kernels.vectors import backward, delete, dot, forward, subtract
+from polarfit.problems.engines.kernels.vectors import backward, delete, dot, forward, subtract_rows
 
 # A dependent column gets this squared pivot. The next step then runs along the dependency until a variable is 0.
 _LEAST_PIVOT = 1e-13
@@ -19,24 +19,35 @@ def precondition(U: Array, order: Array, k: int, vector: Array) -> None:
     gathered = np.empty(k)
     for i in range(k):
         gathered[i] = vector[order[i]]
-    forward(U, k, gathered)
+    forward(U, k, gathered.reshape(1, -1))
     backward(U, k, gathered)
     for i in range(k):
         vector[order[i]] = gathered[i]
 
 
 @compiled
-def _append(H: Array, U: Array, order: Array, k: int, j: int, column: Array, force: bool) -> bool:
+def _append(H: Array, U: Array, order: Array, k: int, entering: Array, force: bool) -> int:
+    """Add variables to the factor, and return its size. Unless forced, a nearly dependent one must enter alone."""
+    columns, old = np.empty((len(entering), k + len(entering))), k
+    for row in range(len(entering)):
+        for i in range(k):
+            columns[row, i] = H[entering[row], order[i]]
+    forward(U, k, columns)
+    for row in range(len(entering)):
+        j, column = entering[row], columns[row]
+        for i in range(old, k):
+            column[i] = (H[j, order[i]] - dot(columns[i - old, :i], column[:i])) / columns[i - old, i]
+        pivot = H[j, j] - dot(column[:k], column[:k])
+        alone = pivot < 1e-8 * H[j, j] and not force
+        if alone and row:
+            break
+        column[k], order[k], k = np.sqrt(max(pivot, _LEAST_PIVOT * H[j, j])), j, k + 1
+        if alone:
+            break
     for i in range(k):
-        column[i] = H[j, order[i]]
-    forward(U, k, column)
-    pivot = H[j, j] - dot(column[:k], column[:k])
-    if pivot < 1e-8 * H[j, j] and not force:
-        return False
-    for i in range(k):
-        U[i, k] = column[i]
-    U[k, k], order[k] = np.sqrt(max(pivot, _LEAST_PIVOT * H[j, j])), j
-    return True
+        for j in range(max(i, old), k):
+            U[i, j] = columns[j - old, i]
+    return k
 
 
 @compiled
@@ -48,10 +59,11 @@ def synchronize(H: Array, U: Array, order: Array, k: int, x: Array) -> int:
         if x[order[position]] == 0:
             delete(U, order, k, position, scratch.reshape(-1, 1))
             k -= 1
+    entering, count = np.empty(len(x), np.intp), 0
     for j in range(len(x)):
         if x[j] != 0 and not covered[j]:
-            k += _append(H, U, order, k, j, scratch, k >= 0)
-    return k
+            entering[count], count = j, count + 1
+    return _append(H, U, order, k, entering[:count], k >= 0) if count else k
 
 
 @compiled
@@ -63,8 +75,8 @@ def minimize(
     x, force and the factor, which must cover the nonzero variables, are updated. Returns the factor's size.
     """
     count = len(x)
-    sign, settled, urge = np.zeros(count), np.empty(count), np.empty(count)
-    carried, step = np.zeros(count + 1), np.empty(count + 1)
+    sign, settled, urge, changed = np.zeros(count), np.empty(count), np.empty(count), np.empty(count, np.intp)
+    carried, step, entering = np.zeros(count + 1), np.empty(count + 1), np.empty(max(15, k // 30), np.intp)
     for j in range(count):
         sign[j], settled[j] = np.sign(x[j]), x[j]
     for _ in range(20 * count):
@@ -72,7 +84,7 @@ def minimize(
         for i in range(k):
             j = order[i]
             carried[i] = force[j] - (upper[j] if sign[j] > 0 else lower[j])
-        forward(U, k, carried)
+        forward(U, k, carried.reshape(1, -1))
         while k:
             for i in range(k):
                 step[i] = carried[i]
@@ -96,27 +108,28 @@ def minimize(
             x[order[blocked]] = sign[order[blocked]] = 0
             delete(U, order, k, blocked, carried.reshape(-1, 1))
             k -= 1
-        moved = False
+        moved = 0
         for j in range(count):
-            if x[j] != settled[j]:
-                subtract(force, x[j] - settled[j], H[j, :count])
-                settled[j], moved = x[j], True
+            changed[moved], step[moved] = j, x[j] - settled[j]
+            moved, settled[j] = moved + (x[j] != settled[j]), x[j]
+        subtract_rows(force, step, H, changed[:moved])
         if _ and not moved:
             break
         for j in range(count):
             excess = max(force[j] - upper[j], lower[j] - force[j])
             urge[j] = excess * excess / H[j, j] if sign[j] == 0 and excess > tolerance[j] and H[j, j] > 0 else 0.0
-        before = k
-        for _attempt in range(3 + min(k // 8, 12)):
+        before, wanted = k, 0
+        while wanted < 3 + min(k // 8, len(entering) - 3):
             best = 0
             for j in range(count):
                 if urge[j] > urge[best]:
                     best = j
-            if urge[best] == 0 or not _append(H, U, order, k, best, step, k == before):
+            if urge[best] == 0:
                 break
-            sign[best], urge[best], k = 1.0 if force[best] > upper[best] else -1.0, 0.0, k + 1
-            if U[k - 1, k - 1] ** 2 < 1e-8 * H[best, best]:
-                break
-        if k == before:
+            entering[wanted], urge[best], wanted = best, 0.0, wanted + 1
+        if not wanted:
             break
+        k = _append(H, U, order, k, entering[:wanted], k < 0)
+        for j in order[before:k]:
+            sign[j] = 1.0 if force[j] > upper[j] else -1.0
     return k

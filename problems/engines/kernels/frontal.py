@@ -8,6 +8,7 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.compiling import compiled, vectorized
+from polarfit.problems.engines.kernels.vectors import assign, subtract, subtract_four
 
 Fronts = tuple[Array, Array, Array, Array, Array]
 _at = np.uint64  # an unsigned index needs no test for negatives, which would keep a loop from vectorizing
@@ -16,22 +17,15 @@ _at = np.uint64  # an unsigned index needs no test for negatives, which would ke
 @vectorized
 def _eliminate(panel: Array, height: int, width: int) -> None:
     for i in range(height):
-        row, length, above = panel[i * width + i :], width - i, 0
+        row, above = panel[i * width + i : (i + 1) * width], 0
         while above + 4 <= i:
             a, b = panel[above * width + i :], panel[(above + 1) * width + i :]
             c, d = panel[(above + 2) * width + i :], panel[(above + 3) * width + i :]
-            a0, b0, c0, d0 = a[0], b[0], c[0], d[0]
-            for j in range(length):
-                row[j] -= a0 * a[j] + b0 * b[j] + c0 * c[j] + d0 * d[j]
+            subtract_four(row, (a[0], b[0], c[0], d[0]), (a, b, c, d))
             above += 4
         for rest in range(above, i):
-            a = panel[rest * width + i :]
-            a0 = a[0]
-            for j in range(length):
-                row[j] -= a0 * a[j]
-        scale = 1 / np.sqrt(row[0])
-        for j in range(length):
-            row[j] *= scale
+            subtract(row, panel[rest * width + i], panel[rest * width + i :])
+        assign(row, 1 / np.sqrt(row[0]), row)
 
 
 @compiled
