@@ -76,7 +76,7 @@ def _by_search(problem: Problem) -> float:
     far = [penalty(natural * 10.0**power) for power in (2, 3, 4)]
     if far[2] > floor:
         # If K is smooth at the origin, the penalty only fades like a power of lam.
-        if far[2] < far[1] / 3 < far[0] / 9:
+        if far[2] < far[1] / 3 < far[0] / 9 and not problem.form.C.polyhedral:
             return np.inf
         raise ConvergenceError(f"lambda_max could not be certified; it is above {1e4 * natural:g}")
     low, high = 0.0, natural * 10.0 ** (2 + sum(value > floor for value in far))

@@ -310,3 +310,9 @@ def test_a_large_sparse_group_lasso(rng, loss):
         moved *= 1 - fit.lam / np.maximum(np.linalg.norm(moved, axis=1, keepdims=True), fit.lam)
         assert fit.method == "proximal"
         np.testing.assert_allclose(fit.coef, moved.ravel(), atol=1e-10)
+
+
+@pytest.mark.parametrize("K", [pf.group_lasso(GROUPS[:29]), pf.total_variation((10, 12), isotropic=True)], ids=repr)
+def test_a_path_starts_at_the_null_model(rng, K):
+    problem = pf.Problem(*regression(120, rng, rows=50), K)
+    assert not np.ptp(problem.path(problem.grid(2, 0.5))[0].coef)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polarfit.penalties.solver.certificate import TOLERANCE
 from polarfit.penalties.solver.program import Point
 from polarfit.penalties.solver.solve import SETTLED, polish
-from polarfit.problems.engines.finishing import certified, finish, solve_conic
+from polarfit.problems.engines.finishing import certified, finish, moderate_lam, solve_conic
 from polarfit.problems.engines.splitting import alternate
 from polarfit.problems.fit import Fit
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from polarfit.problems.problem import Problem
 
 
-def continue_from(problem: Problem, lam: float, previous: Fit | None) -> Fit:
+def _solve(problem: Problem, lam: float, previous: Fit | None) -> Fit:
     """Start from the previous fit if there is one. The conic solver is the last resort, and serves small problems."""
     program = problem.program.at(lam)
     start = program.origin
@@ -28,14 +28,10 @@ def continue_from(problem: Problem, lam: float, previous: Fit | None) -> Fit:
     if lam and problem.p > 30:
         from polarfit.problems.engines.quadratic_models import solve_by_models
 
-        # Where a general Newton step is affordable, it follows unless the error is at round-off already.
-        goal = 0.1 * TOLERANCE if problem.p > 2000 else 0.5 * SETTLED
         with np.errstate(all="ignore"):
-            found = solve_by_models(problem, program, start, goal)
-        if found is not None and problem.p > 100 and found.error <= 2 * goal:
-            return certified(problem, lam, "newton", found)
+            found = solve_by_models(problem, program, start)
         if found is not None:
-            return finish(problem, lam, "newton", program.to_natural(found.point), on_face=problem.p > 2000)
+            return finish(problem, lam, "newton", program.to_natural(found), on_face=problem.p > 2000)
     quadratic = problem.loss.name == "squared" and program.M is problem.program.M and not problem.design.is_sparse
     cheap = program.C.has_small_faces and not program.C.has_curved_cones
     if lam and quadratic and problem.p > 30 and len(start.x) <= 2500 and cheap:
@@ -51,3 +47,15 @@ def continue_from(problem: Problem, lam: float, previous: Fit | None) -> Fit:
     elif previous is None:
         return solve_conic(problem, lam)
     return finish(problem, lam, "newton", program.to_natural(start))
+
+
+def continue_from(problem: Problem, lam: float, previous: Fit | None) -> Fit:
+    """At lambda_max a ball's length is a double root, which leaves a trace where there should be 0."""
+    fit = _solve(problem, lam, previous)
+    if fit.method == "newton" and lam and not problem.form.C.polyhedral:
+        program = problem.program.at(lam)
+        x = program.from_natural(fit.point).x
+        trace = 0 < program.C.support(program.image(x)) < 1e-5 * abs(program.smooth_value(x))
+        if trace and (moderate := moderate_lam(problem, lam)):
+            return replace(_solve(problem, moderate, None), lam=lam, witness_lam=moderate)
+    return fit

@@ -37,19 +37,29 @@ def certified(problem: Problem, lam: float, method: str, witness: Witness) -> Fi
     return fit
 
 
+def moderate_lam(problem: Problem, lam: float) -> float | None:
+    """A better place to solve, if lam is at lambda_max or far past it.
+
+    Past lambda_max nothing changes. At it the multiplier can be degenerate, and far beyond it round-off swamps the
+    witness.
+    """
+    with suppress(ConvergenceError):
+        top = problem.lambda_max()
+        moderate = 2 * top or 1 / (largest(problem.program.C.extents) or 1)
+        if lam >= top * (1 - 1e-13) and not moderate / 1.5 < lam < 2 * moderate:
+            return moderate
+    return None
+
+
 def solve_conic(problem: Problem, lam: float, method: str = "cvxpy", solver: str | None = None) -> Fit:
     program = problem.program.at(lam)
     start, _ = (solve_dual if method == "dual" else solve_primal)(program, solver_name(solver))
     witness = polish(program, start)
-    # Past lambda_max nothing changes. At it the multiplier can be degenerate, and far beyond it round-off swamps
-    # the witness, so either is better solved at a moderate lam.
     penalty = program.C.support(witness.t)
-    if lam and penalty < 1e-6 and (witness.error > SETTLED or penalty > 1e-14):
+    doubtful = lam and penalty < 1e-5 and (witness.error > SETTLED or penalty > 1e-14)
+    if doubtful and (moderate := moderate_lam(problem, lam)):
         with suppress(ConvergenceError):
-            top = problem.lambda_max()
-            moderate = 2 * top or 1 / (largest(problem.program.C.extents) or 1)
-            if lam >= top * (1 - 1e-13) and not moderate / 1.5 < lam < 2 * moderate:
-                return replace(solve_conic(problem, moderate, method, solver), lam=lam, witness_lam=moderate)
+            return replace(solve_conic(problem, moderate, method, solver), lam=lam, witness_lam=moderate)
     return certified(problem, lam, method, witness)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, dense, largest
-from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.program import Point, Program
 from polarfit.problems.engines.primal_dual import PrimalDual, suits
 
@@ -40,7 +39,7 @@ def _model_at(problem: Problem, program: Program, x: Array) -> PrimalDual | None
     return engine if engine.system.storage <= _MOST_STORED else None
 
 
-def solve_by_models(problem: Problem, program: Program, start: Point, goal: float) -> Witness | None:
+def solve_by_models(problem: Problem, program: Program, start: Point) -> Point | None:
     """The solution for a quadratic loss. Another loss takes damped steps to the solutions of its quadratic models."""
     if not suits(program):
         return None
@@ -49,19 +48,18 @@ def solve_by_models(problem: Problem, program: Program, start: Point, goal: floa
             engine = _model_at(problem, program, start.x)
         elif (engine := _models.get(problem.program)) is None:
             engine = _models[problem.program] = _model_at(problem, program, start.x)
-        return engine.solve(program, start, goal) if engine else None
+        return engine.solve(program, start) if engine else None
 
     def value(x: Array) -> float:
         return program.smooth_value(x) + program.C.support(program.image(x))
 
-    move, witness = np.inf, None
+    move, point = np.inf, None
     for _ in range(30):
-        engine, last = _model_at(problem, program, start.x), move < 1e-4
-        accuracy = goal if move < 1e-6 else 1e-9 if last else 1e-3
-        witness = engine.solve(program, start, accuracy) if engine else None
-        if witness is None or move < 1e-6:
+        engine, close = _model_at(problem, program, start.x), move < 1e-4
+        point = engine.solve(program, start, 0.0 if move < 1e-6 else 1e-9 if close else 1e-3) if engine else None
+        if point is None or move < 1e-6:
             break
-        step, before = witness.point.x - start.x, value(start.x)
-        lengths = (length for length in 0.5 ** np.arange(30) if last or value(start.x + length * step) <= before)
-        start, move = Point(start.x + next(lengths, 1.0) * step, witness.point.v), largest(step)
-    return witness
+        step, before = point.x - start.x, value(start.x)
+        lengths = (length for length in 0.5 ** np.arange(30) if close or value(start.x + length * step) <= before)
+        start, move = Point(start.x + next(lengths, 1.0) * step, point.v), largest(step)
+    return point
