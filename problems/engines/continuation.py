@@ -50,9 +50,9 @@ def _solve(problem: Problem, lam: float, previous: Fit | None) -> Fit:
 
 
 def continue_from(problem: Problem, lam: float, previous: Fit | None) -> Fit:
-    """At lambda_max a ball's length is a double root, which leaves a trace where there should be 0."""
+    """The fit at lam. At lambda_max the face is degenerate, which can leave a trace where there should be 0."""
     fit = _solve(problem, lam, previous)
-    if fit.method == "newton" and lam and not problem.form.C.polyhedral:
+    if fit.method == "newton" and lam:
         program = problem.program.at(lam)
         x = program.from_natural(fit.point).x
         trace = 0 < program.C.support(program.image(x)) < 1e-5 * abs(program.smooth_value(x))
