@@ -15,9 +15,11 @@ from scipy.sparse.csgraph import connected_components
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
+from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.sets.structure import Chain, LinearTrend
 from polarfit.penalties.solver import queries
+from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.conic import run, solve_primal
 from polarfit.penalties.solver.restriction import independent_rows
 from polarfit.penalties.solver.solve import failure, polish, solve_certified
@@ -95,17 +97,27 @@ def _by_search(problem: Problem) -> float:
     return high
 
 
-def _for_graph(problem: Problem) -> float:
+def _for_graph(problem: Problem) -> float | None:
     """Dinkelbach's iteration: lambda_max is the greatest y'b / h(b), and a fit below it gives a better b."""
+    from polarfit.problems.engines.quadratic_models import solve_by_models
+
     form, y = problem.form, problem.loss.target[:, 0]
     piece = connected_components(abs(form.A).T @ abs(form.A))[1]
     first = np.unique(piece, return_index=True)[1][piece]
     y = y - y[first]
     y -= (np.bincount(piece, y) / np.bincount(piece))[piece]
-    lam, b = 0.0, y
+    lam, b, centred = 0.0, y, problem.replace(y=y)
     while (penalty := form.C.support(form.A @ b)) and (better := float(y @ b) / penalty) > lam * (1 + 1e-11):
         lam = better
-        b = problem.solve(lam * (1 + 1e-9)).coef
+        if problem.prox_plan is not None:
+            b = problem.prox_plan.prox(y, lam * (1 + 1e-9))[0]
+        else:
+            program = centred.program.at(lam * (1 + 1e-9))
+            with np.errstate(all="ignore"):
+                point = solve_by_models(centred, program, program.origin)
+            if point is None or not Witness(program, point).certificate.ok:
+                return None
+            b = program.to_natural(point).x
         b = b - b[first]
     return lam
 
@@ -120,10 +132,11 @@ def _for_signal(problem: Problem) -> float | None:
             residual = y - t * (t @ y) / (t @ t)
             bent = largest(residual) > 1e-14 * largest(y)
             return largest(np.cumsum(np.cumsum(residual)[:-1] * np.diff(positions))) * bent
-    form, box = problem.form, problem.form.box
-    if box and box.bounded and form.is_graph and problem.p > 30 and (box.lower < 0).all() and (box.upper > 0).all():
-        return _for_graph(problem)
-    return None
+    C = problem.form.C
+    is_norm = C.bounded and all(
+        isinstance(f, Balls) or (isinstance(f, Intervals) and (f.lower * f.upper < 0).all()) for f in C.factors
+    )
+    return _for_graph(problem) if problem.p > 30 and is_norm and problem.form.is_graph else None
 
 
 def lambda_max(problem: Problem) -> float:

@@ -64,6 +64,7 @@ def test_plain_iteration_descends_and_acceleration_is_faster(rng):
         pf.lasso(P) + 2 * pf.nearly_isotonic(P),
         pf.isotonic(P) + pf.lasso(P),
         pf.graph_fused_lasso([(1, 0), (3, 4), (4, 5)], weights=[1, 2, 3]),
+        pf.total_variation((2, 3)) + pf.lasso(P),
     ],
     ids=repr,
 )
@@ -132,7 +133,8 @@ def test_fused_regression(rng, K):
             "cuts",
         ),
         (pf.total_variation((10, 12), isotropic=True), "newton"),
-        (pf.total_variation((10, 12)) + pf.lasso(120) / 5, "newton"),
+        (pf.total_variation((10, 12)) + pf.lasso(120) / 5, "cuts"),
+        (pf.total_variation((10, 12)) + pf.lasso(120, np.linspace(0, 1, 120)), "newton"),
         (pf.lasso(120) + pf.fused_lasso(120), "prox"),
     ],
     ids=repr,
@@ -316,3 +318,15 @@ def test_a_large_sparse_group_lasso(rng, loss):
 def test_a_path_starts_at_the_null_model(rng, K):
     problem = pf.Problem(*regression(120, rng, rows=50), K)
     assert not np.ptp(problem.path(problem.grid(2, 0.5))[0].coef)
+
+
+def test_lambda_max_of_an_isotropic_image(rng):
+    K, y = pf.total_variation((7, 8), isotropic=True), rng.normal(size=56) + 100
+    assert pf.Problem(None, y, K).lambda_max() == pytest.approx(pf.Problem(np.eye(56), y, K).lambda_max(), rel=1e-8)
+
+
+def test_splitting_serves_other_factors(rng, no_conic_solver):
+    problem = pf.Problem(*regression(40, rng, rows=60), pf.slope(np.linspace(2, 1, 40)) + pf.fused_lasso(40))
+    fit = problem.solve(1)
+    no_conic_solver()
+    assert_matches_cvxpy(fit, "newton")

@@ -25,12 +25,14 @@ class Plan(NamedTuple):
     """Stages that give a proximal operator when applied in turn.
 
     For a fused penalty, `chain` has the interval of each difference, and `each` the one interval of all variables.
+    Fusion on any other graph is `by_cuts`, which costs far more than a product with X.
     """
 
     stages: list[Stage]
     rows: int
     chain: Array | None = None
     each: tuple[float, float] = (0.0, 0.0)
+    by_cuts: bool = False
 
     def prox(self, point: Array, scale: float) -> tuple[Array, Array]:
         """The proximal operator of scale * h at the point, and the multiplier v that goes with it."""
@@ -71,8 +73,7 @@ def _chain_stage(box: Intervals, rows: Array, M: Matrix) -> tuple[Stage, Array] 
     """The stage for rows that are each a difference of neighbours, at most one for a pair."""
     first = M.indptr[rows]
     edges, signs = M.indices[first], M.data[first + 1]
-    neighbours = (M.indices[first + 1] == edges + 1) & (np.abs(signs) == 1) & (M.data[first] == -signs)
-    if not neighbours.all() or len(np.unique(edges)) < len(edges):
+    if (M.indices[first + 1] != edges + 1).any() or len(np.unique(edges)) < len(edges):
         return None
     ends = np.zeros((2, M.shape[1] - 1))
     ends[:, edges] = np.sort(signs * np.array([box.lower, box.upper]), axis=0)
@@ -84,6 +85,16 @@ def _chain_stage(box: Intervals, rows: Array, M: Matrix) -> tuple[Stage, Array] 
         return multiplier
 
     return Stage(rows, shrink), ends
+
+
+def _graph_stage(box: Intervals, rows: Array, D: Matrix) -> Stage:
+    def shrink(point: Array, scale: float) -> Array:
+        from polarfit.penalties.solver.cuts import fuse_graph
+
+        point[:], multiplier = fuse_graph(point, D, times(scale, box.lower), times(scale, box.upper))
+        return multiplier
+
+    return Stage(rows, shrink)
 
 
 def _ball_stages(balls: Balls, rows: Array, M: Matrix) -> list[Stage] | None:
@@ -111,9 +122,11 @@ def _interval_plan(box: Intervals, rows: Array, M: Matrix) -> Plan | None:
     if not pair.any():
         return Plan(stages, M.shape[0])
     ends = np.sort(M.data[first] * np.array([singles.lower, singles.upper]), axis=0)
-    chain = _chain_stage(Intervals(box.lower[pair], box.upper[pair]), rows[pair], M)
-    if chain is None or len(first) not in (0, M.shape[1]) or (ends != ends[:, :1]).any():
+    D, pairs = M[rows[pair]], Intervals(box.lower[pair], box.upper[pair])
+    if D.sum(axis=1).any() or len(first) not in (0, M.shape[1]) or (ends != ends[:, :1]).any():
         return None
+    if (chain := _chain_stage(pairs, rows[pair], M)) is None:
+        return Plan([_graph_stage(pairs, rows[pair], D), *stages], M.shape[0], by_cuts=True)
     return Plan([chain[0], *stages], M.shape[0], chain[1], (ends[0, 0], ends[1, 0]) if len(first) else (0.0, 0.0))
 
 
@@ -135,6 +148,6 @@ def plan(form: NormalForm) -> Plan | None:
             outer = _ball_stages(factor, rows, M)
         else:
             return None
-    if inner is None or outer is None or (outer and inner.chain is not None):
+    if inner is None or outer is None or (outer and (inner.chain is not None or inner.by_cuts)):
         return None
     return inner._replace(stages=inner.stages + outer)

@@ -81,7 +81,7 @@ def _solve_one(problem: Problem, lam: float, method: str, previous: Fit | None, 
     start = np.zeros(problem.objective.size) if previous is None else previous.x[: problem.objective.size]
     if method == "coordinate":
         return solve_coordinate(problem, lam, start, **options)
-    if method == "proximal" or problem.prox_plan is not None:
+    if method == "proximal" or (problem.prox_plan is not None and not problem.prox_plan.by_cuts):
         return solve_proximal(problem, lam, start, **options)
     return continue_from(problem, lam, previous)
 

@@ -1,13 +1,12 @@
-"""Denoise trends and graphs. Each engine returns a point for the common polish."""
+"""Denoise trends. Each engine returns a point for the common polish."""
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from polarfit.penalties.arrays import EPS, Array, Matrix, largest
+from polarfit.penalties.arrays import Array, Matrix, largest
 from polarfit.penalties.normal_form import NormalForm
 from polarfit.penalties.solver.program import Point
-from polarfit.penalties.solver.ties import Ties
 
 
 def linear_trend(y: Array, positions: Array, lam: float, start: Point | None) -> Point:
@@ -66,22 +65,3 @@ def banded(y: Array, D: Matrix, lower: Array, upper: Array, width: int) -> Point
         x, v = x + length * step[:n], v + length * step[n:]
         room, price = room + length * d_room, price + length * d_price
     return Point(x, v)
-
-
-def graph(y: Array, D: Matrix, lower: Array, upper: Array) -> Point:
-    """Minimum cuts, for intervals that contain 0 on the rows of a weighted incidence matrix."""
-    from polarfit.problems.engines.kernels.cuts import level_out
-
-    # Entry e of D is the arc that leaves its column, and entry e ^ 1 is that arc's reverse.
-    capacity = D.data * np.where(D.data > 0, np.repeat(upper, 2), np.repeat(lower, 2))
-    by_node = sparse.csr_array((np.arange(D.nnz), D.indices, D.indptr), shape=D.shape).tocsc()
-    entry, arc, flow = by_node.data, np.empty(D.nnz, dtype=np.uint32), np.zeros(D.nnz)
-    arc[entry] = np.arange(D.nnz)
-    network = by_node.indptr.astype(np.uint32), D.indices[entry ^ 1].astype(np.uint32), arc[entry ^ 1]
-    x = level_out((*network, capacity[entry], flow), y)
-    # Pieces that were split at their common level differ by round-off, and are tied exactly.
-    jumps = np.abs(np.diff(x[D.indices])[::2])
-    if jumps[close := jumps <= 1e-13 * largest(y - y.mean()) + 8 * EPS * largest(x)].any():
-        x = Ties(D, close, np.ones(len(x))).snap(x)
-    v = flow[arc[::2]] / D.data[::2]
-    return Point(x, v, y - x - D.T @ v)

@@ -48,14 +48,13 @@ def solve_structured(problem: Problem, lam: float, previous: Fit | None) -> Fit 
             point = signals.linear_trend(y, positions, lam, previous.point if previous else None)
             return finish(problem, lam, "knots", point, on_face=large)
     form, box = problem.form, problem.form.box
-    if problem.prox_plan is not None:
-        x, v = problem.prox_plan.prox(y, lam)
+    if (plan := problem.prox_plan) is not None and not (plan.by_cuts and problem.p <= 30):
+        x, v = plan.prox(y, lam)
         if problem.blocks is not None:
             return finish_product(problem, np.array([lam]), "prox", x[None])[0]
+        if plan.by_cuts:
+            return finish(problem, lam, "cuts", Point(x, v, y - x - form.A.T @ v), on_face=large)
         return finish(problem, lam, "prox", Point(x, v), on_face=large or not form.C.has_small_faces)
-    if box and box.holds_origin and problem.p > 30 and form.is_graph:
-        point = signals.graph(y, form.A, times(lam, box.lower), times(lam, box.upper))
-        return finish(problem, lam, "cuts", point, on_face=large)
     if lam and box and box.bounded and (box.lower < box.upper).all() and (width := signals.bandwidth(form)):
         with np.errstate(all="ignore"):
             return finish(problem, lam, "banded", signals.banded(y, form.A, lam * box.lower, lam * box.upper, width))

@@ -7,9 +7,11 @@ to below it. Either the piece is then flat, or the full arcs split it into a hig
 """
 
 import numpy as np
+from scipy import sparse
 
-from polarfit.penalties.arrays import Array
+from polarfit.penalties.arrays import EPS, Array, Matrix, largest
 from polarfit.penalties.compiling import compiled
+from polarfit.penalties.solver.ties import Ties
 
 Network = tuple[Array, Array, Array, Array, Array]
 
@@ -42,11 +44,11 @@ def _drain(network: Network, nodes: Array, excess: Array, distance: Array, queue
             end += excess[queue[at]] > 0
         if not end:
             return
-        relabels = size // 4  # then the distances are stale enough to measure anew
-        while head != end and relabels >= 0:
+        work = size  # after this many arcs, the distances are stale enough to measure anew
+        while head != end and work >= 0:
             node, head = ring[head], head + 1 if head < size else 0
             left, own = excess[node], distance[node]
-            while left > 0 and own < size:
+            while left > 0 and own < size and work >= 0:
                 nearest = size
                 for arc in range(pointer[node], pointer[node + 1]):
                     other, room = far[arc], capacity[arc] - flow[arc]
@@ -64,7 +66,7 @@ def _drain(network: Network, nodes: Array, excess: Array, distance: Array, queue
                     if left == 0:
                         break
                 if left > 0:
-                    own, relabels = nearest, relabels - 1
+                    own, work = nearest, work - int(pointer[node + 1]) + int(pointer[node])
             excess[node], distance[node] = left, own
 
 
@@ -91,7 +93,7 @@ def _connect(network: Network, nodes: Array, high: Array, seen: Array, queue: Ar
 
 
 @compiled
-def level_out(network: Network, y: Array) -> Array:
+def _level_out(network: Network, y: Array) -> Array:
     """The estimate. The flow is left in the network, whose capacities are used up."""
     count = len(y)
     x, excess, order = np.zeros(count), y.copy(), np.arange(count).astype(np.uint32)
@@ -120,3 +122,19 @@ def level_out(network: Network, y: Array) -> Array:
             for piece in range(len(ends) - 1):
                 pieces.append((first + ends[piece], first + ends[piece + 1]))
     return x
+
+
+def fuse_graph(y: Array, D: Matrix, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """The proximal operator and its multiplier, for intervals around 0 on the rows of an incidence matrix."""
+    # Entry e of D is the arc that leaves its column, and entry e ^ 1 is that arc's reverse.
+    capacity = D.data * np.where(D.data > 0, np.repeat(upper, 2), np.repeat(lower, 2))
+    by_node = sparse.csr_array((np.arange(D.nnz), D.indices, D.indptr), shape=D.shape).tocsc()
+    entry, arc, flow = by_node.data, np.empty(D.nnz, dtype=np.uint32), np.zeros(D.nnz)
+    arc[entry] = np.arange(D.nnz)
+    network = by_node.indptr.astype(np.uint32), D.indices[entry ^ 1].astype(np.uint32), arc[entry ^ 1]
+    x = _level_out((*network, capacity[entry], flow), y)
+    # Pieces that were split at their common level differ by round-off, and are tied exactly.
+    jumps = np.abs(D @ x)
+    if jumps[close := jumps <= 1e-13 * largest(y - y.mean()) + 8 * EPS * largest(x)].any():
+        x = Ties(D, close, np.ones(len(x))).snap(x)
+    return x, flow[arc[::2]] / D.data[::2]
