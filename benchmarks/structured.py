@@ -62,18 +62,16 @@ def trend(rng, fraction):
     return _denoising(y, lam, lambda: pf.trend_filter(n, 1), lambda b: cp.norm1(cp.diff(b, 2)))
 
 
-def image(rng, isotropic, side):
-    i, j = np.indices((side, side)) / side
-    y = (
-        ((i - 0.4) ** 2 + (j - 0.4) ** 2 < 0.06) + 0.5 * ((i > 0.6) & (j > 0.3)) + 0.2 * rng.normal(size=i.shape)
-    ).ravel()
+def variation(side, isotropic):
     step = sparse.diags_array([np.r_[-np.ones(side - 1), 0], np.ones(side - 1)], offsets=[0, 1])
     down, across = sparse.kron(step, sparse.eye_array(side), "csr"), sparse.kron(sparse.eye_array(side), step, "csr")
+    return lambda b: cp.sum(cp.norm(cp.vstack([down @ b, across @ b]), 2 if isotropic else 1, axis=0))
 
-    def penalty(b):
-        return cp.sum(cp.norm(cp.vstack([down @ b, across @ b]), 2 if isotropic else 1, axis=0))
 
-    return _denoising(y, 0.2, lambda: pf.total_variation((side, side), isotropic), penalty)
+def image(rng, isotropic, side):
+    i, j = np.indices((side, side)) / side
+    y = ((i - 0.4) ** 2 + (j - 0.4) ** 2 < 0.06) + 0.5 * ((i > 0.6) & (j > 0.3)) + 0.2 * rng.normal(size=i.shape)
+    return _denoising(y.ravel(), 0.2, lambda: pf.total_variation((side, side), isotropic), variation(side, isotropic))
 
 
 def _cvxpy_path(rng, K, penalty, shape=(200, 1000), **design):
@@ -113,6 +111,14 @@ def grid_regression(rng, **design):
         return cp.norm1(b) + sum(cp.sum(cp.abs(cp.diff(picture, axis=axis))) for axis in (0, 1)) / 4
 
     return _cvxpy_path(rng, lambda: pf.lasso(400) + pf.total_variation((20, 20)) / 4, penalty, (200, 400), **design)
+
+
+def isotropic_regression(rng, **design):
+    def K():
+        return pf.lasso(400) + pf.total_variation((20, 20), isotropic=True) / 4
+
+    total = variation(20, isotropic=True)
+    return _cvxpy_path(rng, K, lambda b: cp.norm1(b) + total(b) / 4, (200, 400), **design)
 
 
 def graphical(rng, **_):
@@ -162,5 +168,6 @@ WORKLOADS = {
     "image-isotropic": lambda rng, **_: image(rng, True, 256),
     "completion": completion,
     "no-prox-grid": grid_regression,
+    "no-prox-isotropic": isotropic_regression,
     "no-prox-overlap": overlapping,
 }
