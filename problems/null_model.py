@@ -114,7 +114,7 @@ def _for_graph(problem: Problem) -> float | None:
         else:
             program = centred.program.at(lam * (1 + 1e-9))
             with np.errstate(all="ignore"):
-                point = solve_by_models(centred, program, program.origin)
+                point = solve_by_models(centred, program, program.origin, 1e-11)
             if point is None or not Witness(program, point).certificate.ok:
                 return None
             b = program.to_natural(point).x

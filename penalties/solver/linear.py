@@ -1,23 +1,34 @@
 """The linear system of a Newton step."""
 
+from contextlib import nullcontext
+from functools import cache
+from threading import Lock
+
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas
+from scipy.linalg import blas, lapack
 from scipy.sparse.linalg import splu
+from threadpoolctl import ThreadpoolController
 
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
+
+_pools_lock = Lock()  # overlapping limits would not be undone in order
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def cholesky(matrix: Array) -> Array | None:
     """The upper factor, by rows, or None if the matrix is not definite.
 
-    Loops factor through NumPy, as they multiply. SciPy's wheels bring a second BLAS, and when calls alternate, the
-    idle threads of each spin on the cores that the other needs.
+    NumPy's and SciPy's wheels each bring a BLAS. When short calls alternate between them, the idle threads of one spin
+    on the cores that the other needs, so these run on one thread.
     """
-    try:
-        return np.linalg.cholesky(matrix, upper=True)
-    except np.linalg.LinAlgError:
-        return None
+    with _pools_lock, _thread_pools().limit(limits=1, user_api="blas") if 60 < len(matrix) < 2500 else nullcontext():
+        factor, failed = lapack.dpotrf(matrix.T, lower=True)
+    return None if failed else factor.T
 
 
 def cholesky_solve(factor: Array, right: Array) -> Array:

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from polarfit.penalties.solver.certificate import TOLERANCE, Witness
 from polarfit.penalties.solver.program import Point
+from polarfit.penalties.solver.restriction import Restriction
 from polarfit.penalties.solver.solve import SETTLED, polish
 from polarfit.problems.engines.finishing import certified, finish, moderate_lam, solve_conic
 from polarfit.problems.engines.splitting import alternate
@@ -16,6 +18,14 @@ from polarfit.problems.fit import Fit
 
 if TYPE_CHECKING:
     from polarfit.problems.problem import Problem
+
+
+def _is_exact(witness: Witness) -> bool:
+    """Whether the error is near round-off, and every zero and tie of the face holds exactly."""
+    program, x = witness.program, witness.point.x
+    return witness.error <= SETTLED and np.array_equal(
+        Restriction(program, witness.face, witness.steps).ties.snap(x), x
+    )
 
 
 def _solve(problem: Problem, lam: float, previous: Fit | None) -> Fit:
@@ -28,10 +38,13 @@ def _solve(problem: Problem, lam: float, previous: Fit | None) -> Fit:
     if lam and problem.p > 30:
         from polarfit.problems.engines.quadratic_models import solve_by_models
 
+        large = problem.p > 2000  # then a general Newton step is not worth its cost
         with np.errstate(all="ignore"):
-            found = solve_by_models(problem, program, start)
+            found = solve_by_models(problem, program, start, 0.1 * TOLERANCE if large else 0.5 * SETTLED)
         if found is not None:
-            return finish(problem, lam, "newton", program.to_natural(found), on_face=problem.p > 2000)
+            if 100 < problem.p <= 2000 and _is_exact(witness := Witness(program, found)):
+                return certified(problem, lam, "newton", witness)
+            return finish(problem, lam, "newton", program.to_natural(found), on_face=large)
     quadratic = problem.loss.name == "squared" and program.M is problem.program.M and not problem.design.is_sparse
     cheap = program.C.has_small_faces and not program.C.has_curved_cones
     if lam and quadratic and problem.p > 30 and len(start.x) <= 2500 and cheap:

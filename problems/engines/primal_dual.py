@@ -67,8 +67,8 @@ class PrimalDual:
             return witness
         return Witness(program, Point(x, v, -witness.imbalance / self._H.diagonal()))
 
-    def solve(self, program: Program, start: Point, rough: float = 0.0) -> Point | None:
-        """A point with exact ties that is optimal, or has about the `rough` error. None if the steps do not settle."""
+    def solve(self, program: Program, start: Point, goal: float) -> Point | None:
+        """A point whose error is near the goal, with exact ties unless that is rough. None if it does not settle."""
         M, MT, bounds, (x, v, _) = program.M, program.MT, _bounds(program), start
         starts, reach, model = bounds[0], bounds[3][program.C.block], np.empty((3, program.C.dim))
         unit, stiffest = np.maximum(reach, self._least_curvature), 1e10 if program.C.polyhedral else 3e11
@@ -92,12 +92,12 @@ class PrimalDual:
             imbalance = largest(force - MT @ v) / max(largest(v), reach.max())
             error = max(largest(misfit / np.maximum(reach, np.abs(v))), imbalance)
             best, idle = (error, 0) if error < 0.7 * best or level < stiffest else (best, idle + 1)
-            if error <= rough:
+            if goal > TOLERANCE and error <= goal:
                 return Point(x, v)
-            if error <= 0.1 * TOLERANCE or (error < 1e-8 and idle > 2):
+            if error <= goal or (error < 1e-11 and idle) or (error < 1e-8 and idle > 2):
                 tied |= (program.C.block_max(image) <= 1e-15)[program.C.block]
                 witness = self._witness(program, Ties(M, tied, program.units).snap(x), v)
-                if witness.error <= 0.2 * TOLERANCE or (tries := tries + 1) > 2:
+                if witness.error <= 2 * goal or (tries := tries + 1) > 2:
                     return witness.point
                 ajar = True
             level = min(level * growth, stiffest)

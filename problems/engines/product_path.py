@@ -12,6 +12,7 @@ import numpy as np
 from polarfit.penalties.arrays import Array, largest, times
 from polarfit.problems.engines.block_newton import BlockNewton
 from polarfit.problems.engines.blocks import Blocks, Evaluation, Layout, evaluate
+from polarfit.problems.engines.kernels.single import unit_rows
 from polarfit.problems.engines.models import Factored
 from polarfit.problems.engines.working_set import WorkingSet
 from polarfit.problems.objective import Objective
@@ -59,9 +60,9 @@ class _Pool:
             return
         norms = objective.norms[features] + (objective.norms[features] == 0)
         self._columns, self._norms = np.empty((objective.design.rows, len(features)), np.float32, "F"), norms[place]
-        for first in range(0, len(features), width := 1 + 200_000 // objective.design.rows):
-            part = slice(first, first + width)
-            np.multiply(objective.feature_columns(features[part]), 1 / norms[part], out=self._columns[:, part])
+        design, own = objective.design, features[features < objective.design.width]
+        unit_rows(design.stored, own, design.means[own], 1 / (design.scale[own] * norms[: len(own)]), self._columns.T)
+        self._columns[:, len(own) :] = 1 / norms[len(own) :]  # the intercept
 
     def forces(self, residual: Array) -> Array:
         size = largest(residual) or 1.0

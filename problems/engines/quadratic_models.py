@@ -39,7 +39,7 @@ def _model_at(problem: Problem, program: Program, x: Array) -> PrimalDual | None
     return engine if engine.system.storage <= _MOST_STORED else None
 
 
-def solve_by_models(problem: Problem, program: Program, start: Point) -> Point | None:
+def solve_by_models(problem: Problem, program: Program, start: Point, goal: float) -> Point | None:
     """The solution for a quadratic loss. Another loss takes damped steps to the solutions of its quadratic models."""
     if not suits(program):
         return None
@@ -48,7 +48,7 @@ def solve_by_models(problem: Problem, program: Program, start: Point) -> Point |
             engine = _model_at(problem, program, start.x)
         elif (engine := _models.get(problem.program)) is None:
             engine = _models[problem.program] = _model_at(problem, program, start.x)
-        return engine.solve(program, start) if engine else None
+        return engine.solve(program, start, goal) if engine else None
 
     def value(x: Array) -> float:
         return program.smooth_value(x) + program.C.support(program.image(x))
@@ -56,7 +56,7 @@ def solve_by_models(problem: Problem, program: Program, start: Point) -> Point |
     move, point = np.inf, None
     for _ in range(30):
         engine, close = _model_at(problem, program, start.x), move < 1e-4
-        point = engine.solve(program, start, 0.0 if move < 1e-6 else 1e-9 if close else 1e-3) if engine else None
+        point = engine.solve(program, start, goal if move < 1e-6 else 1e-9 if close else 1e-3) if engine else None
         if point is None or move < 1e-6:
             break
         step, before = point.x - start.x, value(start.x)

@@ -75,7 +75,7 @@ def minimize(
     x, force and the factor, which must cover the nonzero variables, are updated. Returns the factor's size.
     """
     count = len(x)
-    sign, settled, urge, changed = np.zeros(count), np.empty(count), np.empty(count), np.empty(count, np.intp)
+    sign, settled, urge, listed = np.zeros(count), np.empty(count), np.empty(count), np.empty(count, np.intp)
     carried, step, entering = np.zeros(count + 1), np.empty(count + 1), np.empty(max(15, k // 30), np.intp)
     for j in range(count):
         sign[j], settled[j] = np.sign(x[j]), x[j]
@@ -110,23 +110,22 @@ def minimize(
             k -= 1
         moved = 0
         for j in range(count):
-            changed[moved], step[moved] = j, x[j] - settled[j]
+            listed[moved], step[moved] = j, x[j] - settled[j]
             moved, settled[j] = moved + (x[j] != settled[j]), x[j]
-        subtract_rows(force, step, H, changed[:moved])
+        subtract_rows(force, step, H, listed[:moved])
         if _ and not moved:
             break
+        before, wanted, waiting = k, 0, 0
         for j in range(count):
             excess = max(force[j] - upper[j], lower[j] - force[j])
-            urge[j] = excess * excess / H[j, j] if sign[j] == 0 and excess > tolerance[j] and H[j, j] > 0 else 0.0
-        before, wanted = k, 0
-        while wanted < 3 + min(k // 8, len(entering) - 3):
+            if excess > tolerance[j] and sign[j] == 0 and H[j, j] > 0:
+                listed[waiting], urge[waiting], waiting = j, excess * excess / H[j, j], waiting + 1
+        while wanted < min(waiting, 3 + k // 8, len(entering)):
             best = 0
-            for j in range(count):
-                if urge[j] > urge[best]:
-                    best = j
-            if urge[best] == 0:
-                break
-            entering[wanted], urge[best], wanted = best, 0.0, wanted + 1
+            for at in range(waiting):
+                if urge[at] > urge[best]:
+                    best = at
+            entering[wanted], urge[best], wanted = listed[best], -1.0, wanted + 1
         if not wanted:
             break
         k = _append(H, U, order, k, entering[:wanted], k < 0)

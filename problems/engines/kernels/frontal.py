@@ -38,6 +38,21 @@ def _scatter(update: Array, places: Array, first: int, last: int, sign: float, t
 
 
 @compiled
+def _upper_gram(rows: Array, gram: Array) -> None:
+    """Fill the upper triangle. Numba has only the general product, so a large one is taken in bands."""
+    height, width = rows.shape
+    if height * width < 4000:
+        whole = np.ascontiguousarray(rows)
+        np.dot(whole.T, whole, gram)
+        return
+    columns, band = np.ascontiguousarray(rows.T), 1 + width // 4
+    for first in range(0, width, band):
+        part = np.dot(columns[first : first + band], columns[first:].T)
+        for i in range(len(part)):
+            assign(gram[first + i, first:], 1.0, part[i])
+
+
+@compiled
 def factor(fronts: Fronts, pointer: Array, column: Array, value: Array, U: Array) -> None:
     """Factor the matrix whose upper triangle is given by rows. If it is not definite, U has NaN."""
     starts, begins, offsets, borders, panels = fronts
@@ -73,8 +88,7 @@ def factor(fronts: Fronts, pointer: Array, column: Array, value: Array, U: Array
                     _scatter(change, places, 0, own, -1.0, panel, width)
             if not eliminated:
                 _eliminate(panel, height, width)
-                outer = np.ascontiguousarray(panel.reshape(height, width)[:, height:])
-                np.dot(outer.T, outer, update)
+                _upper_gram(panel.reshape(height, width)[:, height:], update)
         while len(waiting) > depth:
             waiting.pop()
         waiting.append((part, update))
