@@ -17,7 +17,7 @@ if (task %in% c("als", "svd")) X <- as(X, "Incomplete")
 solve <- switch(task,
   glasso = function() glasso(X, lams, thr = tight(1e-4), penalize.diagonal = FALSE),
   als = ,
-  svd = function() softImpute(X, rank.max = 15, lambda = lams, type = task, thresh = tight(1e-5), maxit = 1e5),
+  svd = function() softImpute(X, rank.max = 15, lambda = lams, type = task, thresh = tight(1e-5), maxit = 500),
   multinomial = function() glmnet(X, factor(y), family = "multinomial", lambda = lams),
   patients = function() cv.glmnet(X, factor(y), family = "multinomial", lambda = lams, foldid = read("group") + 1),
   function() glmnet(X, y, family = task, lambda = lams, intercept = FALSE, standardize = FALSE, thresh = tight(1e-7), maxit = 1e8)
