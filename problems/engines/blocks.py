@@ -50,6 +50,12 @@ class Layout(NamedTuple):
         return np.fmax(lengths / np.abs(self.upper), -lengths / np.abs(self.lower))
 
 
+def near_bounds(lams: Array, forces: Array, lower: Array, upper: Array) -> Array:
+    """Which single variables have a force that is not well inside their interval, at one lam or another."""
+    ratios = forces * (1.000001 / lams[:, None])
+    return ~((ratios.max(axis=0) < upper) & (ratios.min(axis=0) > lower))
+
+
 class Blocks(NamedTuple):
     """Each variable has an interval, or belongs to a ball. An unpenalized one has the interval [0, 0]."""
 
@@ -139,9 +145,7 @@ def certify(blocks: Blocks, lams: Array, xs: Array, at: Evaluation) -> list[Cert
     with np.errstate(invalid="ignore", divide="ignore"):
         if blocks.balls is None and xs.size > 5000:
             # A variable that is 0, with its force inside its interval at every lam, adds nothing.
-            ratios = at.forces / lams[:, None]
-            inside = (ratios.max(axis=0) < blocks.upper) & (ratios.min(axis=0) > blocks.lower)
-            rest = np.flatnonzero(xs.any(axis=0) | ~inside)
+            rest = np.flatnonzero(xs.any(axis=0) | near_bounds(lams, at.forces, blocks.lower, blocks.upper))
             blocks, xs = blocks._replace(lower=blocks.lower[rest], upper=blocks.upper[rest]), xs[:, rest]
             at = Evaluation(at.values, at.forces[:, rest], at.sizes[:, rest])
         nearest = blocks.nearest_subgradients(lams, xs, at.forces)

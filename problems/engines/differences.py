@@ -24,14 +24,15 @@ def difference_path(problem: Problem, box: Intervals, lams: Array) -> Iterator[P
     basis[:, : box.dim] = linalg.solve_triangular(R[: box.dim], basis[:, : box.dim].T).T
     free = (0, problem.p - box.dim)
     X = X @ basis
-    segments = lasso_homotopy(X, y, np.pad(box.lower, free), np.pad(box.upper, free)).segments()
-    segment, following = next(segments), next(segments, None)
+    homotopy = lasso_homotopy(X, y, np.pad(box.lower, free), np.pad(box.upper, free))
+    segment = next(segments := homotopy.segments())
     for lam in lams.tolist():
-        while following is not None and following.mu < 1 / lam:
-            segment, following = following, next(segments, None)
+        while segment.end < 1 / lam:
+            segment = next(segments)
+        residual, residual_rate = homotopy.residuals
         share = 1 - lam * segment.mu
         a = np.zeros(problem.p)
         a[segment.columns] = lam * segment.a + share * segment.a_rate
-        pull = ((lam * segment.residual + share * segment.residual_rate) @ X)[: box.dim]
+        pull = ((lam * residual + share * residual_rate) @ X)[: box.dim]
         pull = np.where(a[: box.dim] > 0, lam * box.upper, np.where(a[: box.dim] < 0, lam * box.lower, pull))
         yield Point(problem.objective.with_intercept((basis @ a)[None])[0], pull)

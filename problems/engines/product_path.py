@@ -11,7 +11,7 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array, largest, times
 from polarfit.problems.engines.block_newton import BlockNewton
-from polarfit.problems.engines.blocks import Blocks, Evaluation, Layout, evaluate
+from polarfit.problems.engines.blocks import Blocks, Evaluation, Layout, evaluate, near_bounds
 from polarfit.problems.engines.kernels.single import unit_rows
 from polarfit.problems.engines.models import Factored
 from polarfit.problems.engines.working_set import WorkingSet
@@ -150,6 +150,7 @@ class ProductPath:
         """Solutions in batches, with the evaluation that shows them to be optimal over all blocks."""
         objective, working, layout = self.objective, self.working, self.layout
         forces = earlier = objective.forces(working.residual).ravel()
+        blocks_are_variables = np.array_equal(layout.variables, np.arange(len(layout.sizes)))
         done, previous_lams = 0, [np.nan, np.nan]
         while done < len(lams):
             pool = self._choose_pool(forces, lams[min(done + _BATCH, len(lams)) - 1])
@@ -166,11 +167,17 @@ class ProductPath:
                 rows.append((self._point(), working.eta, working.chosen.copy(), self.newton.is_independent))
             xs, etas, chosen, independent = map(np.array, zip(*rows))
             at = evaluate(objective, xs, ridges[done : done + len(batch)], etas)
-            reach = layout.critical_lams(at.forces[:, layout.variables])
-            missed, good = (reach > batch[:, None] * (1 + 1e-13)) & ~chosen, len(batch)
+            suspects = ~chosen[0]
+            if blocks_are_variables:
+                suspects &= near_bounds(batch, at.forces, layout.lower, layout.upper)
+            part = layout.subset(suspects := np.flatnonzero(suspects))
+            reach = part.critical_lams(at.forces[:, part.variables])
+            missed, good = (reach > batch[:, None] * (1 + 1e-13)) & ~chosen[:, suspects], len(batch)
             if missed.any():
                 good = int(np.argmax(missed.any(axis=1)))
-                working.add(_strongest(np.fmax.reduce(reach), missed.any(axis=0), max(30, len(working.blocks))))
+                working.add(
+                    suspects[_strongest(np.fmax.reduce(reach), missed.any(axis=0), max(30, len(working.blocks)))]
+                )
                 working.move_to(xs[good][working.variables])
                 self.history, previous_lams = [], [np.nan, np.nan]
             last = min(good, len(batch) - 1)

@@ -21,14 +21,13 @@ _SAME_KNOT = 1e-11
 
 
 class Segment(NamedTuple):
-    """A linear piece, from `mu` on. The `rate`s are derivatives in mu."""
+    """A linear piece, from `mu` to `end`. Rates are derivatives in mu."""
 
     mu: float
+    end: float
     columns: Array  # those to which a and its rate refer; the others are 0
     a: Array
     a_rate: Array
-    residual: Array
-    residual_rate: Array
 
 
 def _views(arrays: Any) -> Any:
@@ -59,6 +58,11 @@ class Homotopy:
         self.state.ceiling[:] = slopes[(kinks <= 0).sum(axis=0), np.arange(count)]
 
     @property
+    def residuals(self) -> tuple[Array, Array]:
+        """The residual at the start of the latest segment, and its rate."""
+        return self.state.residual, self.basis.residual * self.y_norm
+
+    @property
     def pulled(self) -> Array:
         """Which columns are not orthogonal to the residual along the latest segment."""
         return (self.state.c != 0) | (self.state.c_rate != 0)
@@ -66,16 +70,16 @@ class Homotopy:
     def segments(self) -> Iterator[Segment]:
         """The pieces in turn, in the caller's units. Events that differ only by round-off share a knot."""
         state, basis, size, mu, step = self.state, self.basis, self.y_norm, 0.0, -1.0
-        everything = np.arange(len(self.norms)) if state.kinks.any() else None
+        everything, to_caller = np.arange(len(self.norms)) if state.kinks.any() else None, 1 / self.norms
         next_step = partial(compiled_turn(), state, basis) if self.many else partial(turn, _views(state), _views(basis))
         for _ in range(200 * (len(self.norms) + 10)):
             if (step := next_step(mu, step, self.one_way)) < 0:
                 raise ConvergenceError(f"the exact path cycles at lam = {size / mu:g}; use path")
             if step > _SAME_KNOT * mu:
                 columns = basis.members[: basis.size[0]].copy() if everything is None else everything
-                norms = self.norms[columns]
-                a, a_rate = state.a[columns] / norms, state.a_rate[columns] * (size / norms)
-                yield Segment(mu / size, columns, a, a_rate, state.residual.copy(), basis.residual * size)
+                scale = to_caller[columns]
+                a, a_rate = state.a[columns] * scale, state.a_rate[columns] * scale
+                yield Segment(mu / size, (mu + step) / size, columns, a, a_rate * size)
             if step == np.inf:
                 return
             mu += step

@@ -153,8 +153,8 @@ def exact_path(problem: Problem, steps: int | None, least_angle: bool) -> ExactP
     for coef, piece in zip(working, at_knots):
         coef[piece.columns] = piece.start
     # Neighbouring knots share their variables, so the certificate is cheaper in batches.
-    for first in range(0, 0 if least_angle else len(knots), 96):
-        batch = slice(first, first + 96)
+    for first in range(0, 0 if least_angle else len(knots), 128):
+        batch = slice(first, first + 128)
         for row, fit in enumerate(_certified(problem, at_knots[batch], knots[batch], working[batch]), first):
             if fit.v is not None:  # it was polished
                 working[row] = fit.x[: problem.p]

@@ -37,13 +37,13 @@ class Piece(NamedTuple):
 
 
 def lasso_pieces(X: Array, y: Array, lower: Array, upper: Array, least_angle: bool = False) -> Iterator[Piece]:
-    penalized = lower < upper
-    for mu, columns, a, a_rate, *_ in lasso_homotopy(X, y, lower, upper, least_angle).segments():
+    free = np.flatnonzero(lower == upper)
+    for mu, _, columns, a, a_rate in lasso_homotopy(X, y, lower, upper, least_angle).segments():
         support = np.zeros(len(lower), dtype=bool)
         support[columns] = np.logical_or(a, a_rate)
-        yield Piece(
-            1 / mu if mu else np.inf, len(lower), columns, a / mu if mu else a_rate, a_rate, penalized & support
-        )
+        if len(free):
+            support[free] = False
+        yield Piece(1 / mu if mu else np.inf, len(lower), columns, a / mu if mu else a_rate, a_rate, support)
 
 
 def generalized_pieces(problem: Problem, box: Intervals) -> Iterator[Piece]:
@@ -66,8 +66,9 @@ def generalized_pieces(problem: Problem, box: Intervals) -> Iterator[Piece]:
     penalized, everything = box.lower < box.upper, np.arange(problem.p)
     homotopy = Homotopy(G, Q.T @ y, np.array([box.lower, box.upper]), slopes)
     for segment in homotopy.segments():
-        lam, at_zero = 1 / segment.mu if segment.mu else np.inf, solve_triangular(R, segment.residual_rate)
-        coef = solve_triangular(R, segment.residual * lam) if segment.mu else at_zero
+        residual, residual_rate = homotopy.residuals
+        lam, at_zero = 1 / segment.mu if segment.mu else np.inf, solve_triangular(R, residual_rate)
+        coef = solve_triangular(R, residual * lam) if segment.mu else at_zero
         multiplier = np.zeros((2, box.dim))
         multiplier[:, segment.columns] = segment.a, segment.a_rate
         yield Piece(lam, problem.p, everything, coef, at_zero, penalized & homotopy.pulled, *multiplier)
