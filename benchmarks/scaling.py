@@ -1,13 +1,13 @@
 """Time and peak memory of public calls at a small size, a usual size, and ten times that."""
 
 import sys
-import time
 import tracemalloc
 from functools import cache
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
+from harness import timed
 from scipy import sparse
 
 import polarfit as pf
@@ -137,12 +137,11 @@ def measure(call, size):
         call(size)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        start = time.perf_counter()
-        call(size)
+        seconds = timed(call, size)[0]
     except (ValueError, pf.ConvergenceError) as error:
         tracemalloc.stop()
         return type(error).__name__
-    return f"{time.perf_counter() - start:.2g} s, {peak / 1e6:.0f} MB"
+    return f"{seconds:.2g} s, {peak / 1e6:.0f} MB"
 
 
 if __name__ == "__main__":
