@@ -117,6 +117,20 @@ def test_fused_regression(rng, K):
         assert_matches_cvxpy(fit, "runs")
 
 
+@pytest.mark.parametrize("n", [20_000, 20_011])
+@pytest.mark.parametrize("noise", [0, 1])
+def test_long_signals_with_few_jumps(rng, n, noise):
+    """Stretches that cannot hold a jump are pooled. Jumps off the blocks' edges and in the tail must survive that."""
+    y = 0.1 + (np.arange(n) > 5003) - 2.0 * (np.arange(n) > 12_345) + noise * rng.normal(size=n)
+    y[n - n % 16 + 3 :] += 50
+    for fit in pf.Problem(None, y, pf.fused_lasso(n)).path([1e5, 2000, 300, 80]):
+        pull, jumps = np.cumsum(fit.coef - y) / fit.lam, np.diff(fit.coef)
+        assert fit.method == "chain"
+        assert abs(pull[-1]) < 1e-10
+        assert np.abs(pull).max() < 1 + 1e-10
+        np.testing.assert_allclose(pull[:-1][jumps != 0], np.sign(jumps[jumps != 0]), atol=1e-10)
+
+
 @pytest.mark.parametrize(
     ("K", "method"),
     [

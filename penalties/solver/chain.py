@@ -5,22 +5,24 @@ import numpy as np
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.compiling import compiled, vectorized
 
+_BLOCK = 16
+
 
 @vectorized
-def fuse(y: Array, lower: Array, upper: Array, x: Array, caps: Array, knots: Array) -> None:
-    """Minimize 0.5 ||y - x||^2 + sum_i max(lower_i d_i, upper_i d_i), where d_i = x_{i+1} - x_i, into x.
+def _clip_prefixes(y: Array, sizes: Array, lower: Array, upper: Array, x: Array, caps: Array, knots: Array) -> None:
+    """Johnson's dynamic program, which leaves the solution in x.
 
-    The bounds are finite, and a single pair stands for all. This is Johnson's dynamic program: the derivative
-    of the best cost of a prefix, as a function of its last value, is piecewise linear, and is clipped at each
-    step. `knots` is scratch space of shape (2 n + 8, 3) for its breakpoints and the changes of slope and level there.
+    The derivative of the best cost of a prefix, as a function of its last value, is piecewise linear, and is clipped at
+    each step. `knots` is scratch space for its breakpoints and the changes of slope and level there.
     """
-    n, stride, one = len(y), int(len(lower) > 1), np.uint64(1)
+    n, stride, sized, one = len(y), int(len(lower) > 1), int(len(sizes) > 1), np.uint64(1)
     left, right = np.uint64(n + 4), np.uint64(n + 3)  # unsigned, so that indexing has no test for negatives
     low_level, high_level, lines = 0.0, 0.0, np.empty((4, 4))
     for i in range(n):
         # The last step finds the root, which is a clip at 0.
         low, high = (lower[i * stride], upper[i * stride]) if i < n - 1 else (0.0, 0.0)
-        slope, level, top_slope, top_level = 1.0, low_level - y[i] - low, 1.0, high_level - y[i] - high
+        slope = top_slope = sizes[i * sized]
+        level, top_level = low_level - slope * y[i] - low, high_level - slope * y[i] - high
         # How many knots a clip removes cannot be predicted, so three from each end are tried without branching.
         below, above, cut, top_cut = True, True, np.uint64(0), np.uint64(0)
         for depth in range(4):
@@ -51,19 +53,93 @@ def fuse(y: Array, lower: Array, upper: Array, x: Array, caps: Array, knots: Arr
 
 
 @compiled
-def settle(y: Array, lower: Array, upper: Array, x: Array) -> None:
+def _settle(y: Array, sizes: Array, lower: Array, upper: Array, x: Array) -> None:
     """Recompute each run of x from its own data, and join runs that differ by round-off alone."""
-    n, stride = len(y), int(len(lower) > 1)
-    first, total, entering = 0, 0.0, 0.0
+    n, stride, sized = len(y), int(len(lower) > 1), int(len(sizes) > 1)
+    first, total, length, entering = 0, 0.0, 0.0, 0.0
     for i in range(n):
-        total += y[i] - x[first]
+        total, length = total + sizes[i * sized] * (y[i] - x[first]), length + sizes[i * sized]
         jump = x[i + 1] - x[i] if i < n - 1 else np.inf
         if abs(jump) > 1e-13 * (abs(x[i]) + abs(y[i])):
-            leaving = 0.0 if i == n - 1 else upper[i * stride] if jump > 0 else lower[i * stride]
-            value = x[first] + (total + leaving - entering) / (i + 1 - first)
+            leaving = 0.0 if i == n - 1 else (lower[i * stride], upper[i * stride])[int(jump > 0)]
+            value = x[first] + (total + leaving - entering) / length
             for j in range(first, i + 1):
                 x[j] = value
-            first, total, entering = i + 1, 0.0, leaving
+            first, total, length, entering = i + 1, 0.0, 0.0, leaving
+
+
+def _solve(y: Array, sizes: Array, lower: Array, upper: Array) -> Array:
+    """Each value of y stands for as many points as its size. A single size stands for all."""
+    x = np.empty(len(y))
+    _clip_prefixes(y, sizes, lower, upper, x, np.empty(len(y)), np.empty((2 * len(y) + 8, 3)))
+    _settle(y, sizes, lower, upper, x)
+    return x
+
+
+@compiled
+def _sway(y: Array, limit: float, means: Array) -> float:
+    """Fill in each block's mean, and return the largest partial sum of deviations from it, or stop past the limit."""
+    sway = 0.0
+    for block in range(len(means)):
+        part, total, running, worst = y[block * _BLOCK : (block + 1) * _BLOCK], 0.0, 0.0, 0.0
+        for i in range(_BLOCK):
+            total += part[i] - part[0]  # so that a constant block has an exact mean
+        mean = means[block] = part[0] + total / _BLOCK
+        for i in range(_BLOCK):
+            running += part[i] - mean
+            worst = max(worst, abs(running))
+        sway = max(sway, worst)
+        if sway > limit:
+            break
+    return sway
+
+
+def _flat_blocks(y: Array, lower: Array, upper: Array) -> tuple[Array, Array] | None:
+    """The means of the blocks, and which of them cannot hold a jump, if most cannot.
+
+    Putting means in place of the data moves the tube around the taut string by at most the sway. The string then moves
+    no further than that, and so a multiplier changes by at most twice the sway.
+    """
+    if len(lower) > 1 or len(y) < 10_000:
+        return None
+    means, limit = np.empty(len(y) // _BLOCK), 0.2 * min(upper[0], -lower[0])
+    if (sway := _sway(y, limit, means)) >= limit:
+        return None
+    tail = y[len(means) * _BLOCK :]
+    coarse, sizes = np.append(means, tail), np.append(np.full(len(means), float(_BLOCK)), np.ones(len(tail)))
+    v = np.append(0, np.cumsum(sizes * (_solve(coarse, sizes, lower, upper) - coarse))[: len(means)])
+    margin = 2 * sway + 0.01 * limit
+    clear = (lower + margin < v) & (v < upper - margin)
+    flat = clear[:-1] & clear[1:]
+    return (means, flat) if flat.mean() > 0.4 else None
+
+
+def fuse(y: Array, lower: Array, upper: Array) -> Array:
+    """Minimize 0.5 ||y - x||^2 + sum_i max(lower_i d_i, upper_i d_i), where d_i = x_{i+1} - x_i.
+
+    The bounds may be infinite, and a single pair stands for all.
+    """
+    # No multiplier exceeds the total deviation, so wider intervals change nothing but the round-off.
+    widest = max(upper.max(), -lower.min())
+    if widest > 1e3 * np.abs(y[:: 1 + len(y) // 1000]).max():
+        reach = 2 * np.abs(y - y.mean()).sum() + 1e-300
+        lower, upper = np.maximum(lower, -reach), np.minimum(upper, reach)
+    if (blocks := _flat_blocks(y, lower, upper)) is None:
+        return _solve(y, np.ones(1), lower, upper)
+    values, sizes = _pool(y, *blocks)
+    return np.repeat(_solve(values, sizes, lower, upper), sizes.astype(np.intp))
+
+
+@compiled
+def _pool(y: Array, means: Array, flat: Array) -> tuple[Array, Array]:
+    """The signal with one value for each flat block, and the number of points behind each value."""
+    count = len(y) - (_BLOCK - 1) * flat.sum()
+    values, sizes, i = np.empty(count), np.empty(count), 0
+    for at in range(count):
+        pooled = i // _BLOCK < len(flat) and flat[i // _BLOCK]
+        values[at], sizes[at] = (means[i // _BLOCK], _BLOCK) if pooled else (y[i], 1)
+        i += _BLOCK if pooled else 1
+    return values, sizes
 
 
 @compiled
@@ -75,7 +151,8 @@ def audit(y: Array, lower: Array, upper: Array, x: Array, v: Array) -> tuple[flo
         residual, jump = y[i] - x[i], x[i + 1] - x[i] if i < n - 1 else 0.0
         low, high = (lower[i * stride], upper[i * stride]) if i < n - 1 else (0.0, 0.0)
         wanted = running - residual
-        running = high if jump > 0 else low if jump < 0 else min(max(wanted, low), high)
+        ends = (low, high)  # indexing in place of branches, since the signs of jumps cannot be predicted
+        running = min(max(wanted, ends[int(jump > 0)]), ends[int(jump >= 0)])
         v[i] = running
         objective += 0.5 * residual**2 + running * jump
         gap += 0.5 * (wanted - running) ** 2

@@ -54,21 +54,6 @@ def _projection_stage(factor: Factor, rows: Array, M: Matrix) -> Stage:
     return Stage(rows, shrink)
 
 
-def fuse(y: Array, lower: Array, upper: Array) -> Array:
-    """The proximal operator of first differences with the given intervals, which may be infinite."""
-    from polarfit.penalties.solver import chain
-
-    # No multiplier exceeds the total deviation, so wider intervals change nothing but the round-off.
-    widest = max(upper.max(), -lower.min())
-    if widest > 1e3 * np.abs(y[:: 1 + len(y) // 1000]).max():
-        reach = 2 * np.abs(y - y.mean()).sum() + 1e-300
-        lower, upper = np.maximum(lower, -reach), np.minimum(upper, reach)
-    x = np.empty(len(y))
-    chain.fuse(y, lower, upper, x, np.empty(len(y)), np.empty((2 * len(y) + 8, 3)))
-    chain.settle(y, lower, upper, x)
-    return x
-
-
 def _chain_stage(box: Intervals, rows: Array, M: Matrix) -> tuple[Stage, Array] | None:
     """The stage for rows that are each a difference of neighbours, at most one for a pair."""
     first = M.indptr[rows]
@@ -79,6 +64,8 @@ def _chain_stage(box: Intervals, rows: Array, M: Matrix) -> tuple[Stage, Array] 
     ends[:, edges] = np.sort(signs * np.array([box.lower, box.upper]), axis=0)
 
     def shrink(point: Array, scale: float) -> Array:
+        from polarfit.penalties.solver.chain import fuse
+
         fused = fuse(point, *times(scale, ends))
         multiplier = signs * np.cumsum(fused - point)[edges]
         point[:] = fused

@@ -11,7 +11,6 @@ from polarfit.penalties.arrays import frozen, times
 from polarfit.penalties.sets.structure import Chain, LinearTrend
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.solver.program import Point
-from polarfit.penalties.solver.prox_plan import fuse
 from polarfit.problems.engines import signals
 from polarfit.problems.engines.finishing import finish, finish_product, is_settled
 from polarfit.problems.fit import Fit
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _solve_chain(problem: Problem, lam: float, interval: Chain) -> Fit:
-    from polarfit.penalties.solver.chain import audit
+    from polarfit.penalties.solver.chain import audit, fuse
 
     y, (lower, upper) = np.ascontiguousarray(problem.loss.target[:, 0]), times(lam, np.reshape(interval, (2, 1)))
     if np.isinf(lower) != np.isinf(upper) and 0 in interval:
