@@ -131,6 +131,15 @@ def test_long_signals_with_few_jumps(rng, n, noise):
         np.testing.assert_allclose(pull[:-1][jumps != 0], np.sign(jumps[jumps != 0]), atol=1e-10)
 
 
+@pytest.mark.parametrize("K", [pf.fused_lasso(500), pf.nearly_isotonic(500), pf.isotonic(500)], ids=repr)
+def test_a_high_level_only_shifts_a_signal(rng, K):
+    y = (np.arange(500) / 100 + rng.normal(size=500) + 1e8) - 1e8
+    low, high = (pf.Problem(None, y + level, K).solve(3) for level in (0, 1e8))
+    assert high.witness().certificate.ok
+    np.testing.assert_allclose(high.coef - 1e8, low.coef, rtol=0, atol=np.spacing(1e8))
+    np.testing.assert_allclose(high.residual, low.residual, atol=1e-13)
+
+
 @pytest.mark.parametrize(
     ("K", "method"),
     [
