@@ -59,7 +59,8 @@ class BlockNewton:
             bend = np.divide(working.bounds[1], lengths, out=np.zeros(len(lengths)), where=is_ball)
             level = np.mean(working.loss.variance(working.eta)) / working.loss.weights.mean()
             diagonal = np.add.reduceat(working.ridge + level * working.norms**2, working.starts[:-1]) / working.sizes
-            across = 1 / np.maximum(bend + diagonal, 1e-300)
+            # A move along the rays undoes part of a move across them. The factors are the best found by trial.
+            across = 0.5 / np.maximum(bend + 0.3 * diagonal, 1e-300)
 
         def multiply(vector: Array) -> Array:
             product = curve(vector) + working.ridge * vector if working.ridge_level else curve(vector)
@@ -82,8 +83,9 @@ class BlockNewton:
             if (energy := residual @ preconditioned) <= reduction**2 * first:
                 break
             direction = preconditioned + energy / previous * direction
-        # A fresh model of a smooth loss gains about two digits in an iteration.
-        self._wasted += max(iteration + 1 + 0.5 * np.log10(reduction), 0)
+        # A fresh model of a smooth loss gains about two digits in an iteration. It omits the moves across the rays of
+        # balls, so there even a fresh one can need ten iterations for a digit.
+        self._wasted += max(iteration + 1 + (10 if working.has_balls else 0.5) * np.log10(reduction), 0)
         return step
 
     def search(self, step: Array, rays: Array | None = None) -> bool:
@@ -150,7 +152,8 @@ class BlockNewton:
                     self._wasted, stalls = np.inf, stalls + 1
                 stuck = False
             else:
-                reduction = min(0.1, max(30 * error, 1e-5, 0.3 * tolerance / error))
+                # A step is solved only as far as its linear model holds, which is less far where rays turn.
+                reduction = min(0.1, max((300 if working.has_balls else 30) * error, 1e-5, 0.3 * tolerance / error))
                 step = self._conjugate_gradients(rays, lengths, imbalance, reduction)
                 if stuck := not self.search(step, rays):
                     self._wasted = np.inf

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, aligned_zeros, dense, times
-from polarfit.penalties.triplets import Triplets
 from polarfit.problems.engines.blocks import Layout
 from polarfit.problems.engines.kernels.single import gather_columns, gram_product
 from polarfit.problems.engines.kernels.sweeps import block_dots
@@ -174,9 +173,10 @@ class WorkingSet:
         start = self.starts[first]
         if not self.has_balls:
             return self.variable_columns(start)
-        mixing = Triplets.picking(self.owner[start:] - first, len(self.blocks) - first, rays[start:]).tocsr()
+        slots, width, count = self._slots[start:], self.columns.shape[1], len(self.blocks) - first
         if self.k == 1:
-            return dense((mixing.T @ self.variable_columns(start).T).T)
-        slots, width = self._slots[start:], self.columns.shape[1]
-        by_feature = Triplets.picking(slots, width * self.k).tocsr().T @ mixing
-        return dense(self.columns @ by_feature.reshape(width, -1).tocsr()).reshape(-1, mixing.shape[1])
+            mixing = sparse.csr_array((rays[start:], slots, self.starts[first:] - start), shape=(count, width))
+            return dense(mixing @ self.columns.T).T
+        places = slots // self.k, slots % self.k * count + self.owner[start:] - first
+        mixing = sparse.csr_array((rays[start:], places), shape=(width, self.k * count))
+        return dense(self.columns @ mixing).reshape(-1, count)
