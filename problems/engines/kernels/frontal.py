@@ -8,24 +8,34 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.compiling import compiled, vectorized
-from polarfit.problems.engines.kernels.vectors import assign, subtract, subtract_four
+from polarfit.problems.engines.kernels.vectors import assign
 
 Fronts = tuple[Array, Array, Array, Array, Array]
 _at = np.uint64  # an unsigned index needs no test for negatives, which would keep a loop from vectorizing
 
 
 @vectorized
-def _eliminate(panel: Array, height: int, width: int) -> None:
-    for i in range(height):
-        row, above = panel[i * width + i : (i + 1) * width], 0
-        while above + 4 <= i:
-            a, b = panel[above * width + i :], panel[(above + 1) * width + i :]
-            c, d = panel[(above + 2) * width + i :], panel[(above + 3) * width + i :]
-            subtract_four(row, (a[0], b[0], c[0], d[0]), (a, b, c, d))
-            above += 4
-        for rest in range(above, i):
-            subtract(row, panel[rest * width + i], panel[rest * width + i :])
-        assign(row, 1 / np.sqrt(row[0]), row)
+def _eliminate(panel: Array) -> None:
+    """Factor the rows in place. Two rows at a time meet four above them, which halves the loads."""
+    height, width = panel.shape
+    for i in range(0, height, 2):
+        k = min(i + 1, height - 1)
+        shared = i - i % 4 if k > i else 0
+        for above in range(0, shared, 4):
+            a_i, b_i, c_i, d_i = panel[above, i], panel[above + 1, i], panel[above + 2, i], panel[above + 3, i]
+            a_k, b_k, c_k, d_k = panel[above, k], panel[above + 1, k], panel[above + 2, k], panel[above + 3, k]
+            for j in range(_at(i), _at(width)):
+                a, b, c, d = panel[above, j], panel[above + 1, j], panel[above + 2, j], panel[above + 3, j]
+                panel[i, j] -= a_i * a + b_i * b + c_i * c + d_i * d
+                panel[k, j] -= a_k * a + b_k * b + c_k * c + d_k * d
+        for row in range(i, k + 1):
+            for above in range(shared, row):
+                multiple = panel[above, row]
+                for j in range(_at(row), _at(width)):
+                    panel[row, j] -= multiple * panel[above, j]
+            scale = 1 / np.sqrt(panel[row, row])
+            for j in range(_at(row), _at(width)):
+                panel[row, j] *= scale
 
 
 @compiled
@@ -38,14 +48,16 @@ def _scatter(update: Array, places: Array, first: int, last: int, sign: float, t
 
 
 @compiled
-def _upper_gram(rows: Array, gram: Array) -> None:
-    """Fill the upper triangle. Numba has only the general product, so a large one is taken in bands."""
-    height, width = rows.shape
+def _upper_gram(panel: Array, gram: Array) -> None:
+    """Fill the upper triangle from the border's columns. Numba has only the general product, so bands save half."""
+    height, width = len(panel), len(gram)
+    columns, band = np.empty((width, height)), 1 + width // 4
+    for j in range(width):
+        for i in range(height):
+            columns[j, i] = panel[i, _at(height + j)]
     if height * width < 4000:
-        whole = np.ascontiguousarray(rows)
-        np.dot(whole.T, whole, gram)
+        np.dot(columns, columns.T, gram)
         return
-    columns, band = np.ascontiguousarray(rows.T), 1 + width // 4
     for first in range(0, width, band):
         part = np.dot(columns[first : first + band], columns[first:].T)
         for i in range(len(part)):
@@ -87,8 +99,8 @@ def factor(fronts: Fronts, pointer: Array, column: Array, value: Array, U: Array
                 else:
                     _scatter(change, places, 0, own, -1.0, panel, width)
             if not eliminated:
-                _eliminate(panel, height, width)
-                _upper_gram(panel.reshape(height, width)[:, height:], update)
+                _eliminate(panel.reshape(height, width))
+                _upper_gram(panel.reshape(height, width), update)
         while len(waiting) > depth:
             waiting.pop()
         waiting.append((part, update))

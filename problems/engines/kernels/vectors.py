@@ -57,7 +57,7 @@ def _dot_four(rows: Four, vector: Array) -> tuple[float, float, float, float]:
 
 
 @inlined
-def subtract_four(target: Array, multiples: Array, rows: Four) -> None:
+def _subtract_four(target: Array, multiples: Array, rows: Four) -> None:
     (a, b, c, d), on_a, on_b, on_c, on_d = rows, multiples[0], multiples[1], multiples[2], multiples[3]
     for i in range(len(target)):
         target[i] -= on_a * a[i] + on_b * b[i] + on_c * c[i] + on_d * d[i]
@@ -68,7 +68,7 @@ def project_out(Q: Array, k: int, rest: Array, along: Array) -> None:
     for first in range(0, k - 3, 4):
         rows = _four_rows(Q, first, 0, len(rest))
         along[first], along[first + 1], along[first + 2], along[first + 3] = _dot_four(rows, rest)
-        subtract_four(rest, along[first:], rows)
+        _subtract_four(rest, along[first:], rows)
     for row in range(k - k % 4, k):
         along[row] = dot(rest, Q[row])
         subtract(rest, along[row], Q[row])
@@ -101,13 +101,13 @@ def forward(U: Array, k: int, vectors: Array) -> None:
                     value -= U[j, i] * vector[j]
                 vector[i] = value / U[i, i]
             if last < k:
-                subtract_four(vector[last:k], vector[first:], _four_rows(U, first, last, k))
+                _subtract_four(vector[last:k], vector[first:], _four_rows(U, first, last, k))
 
 
 @vectorized
 def subtract_rows(target: Array, multiples: Array, H: Array, rows: Array) -> None:
     for at in range(0, len(rows) - 3, 4):
-        subtract_four(target, multiples[at:], (H[rows[at]], H[rows[at + 1]], H[rows[at + 2]], H[rows[at + 3]]))
+        _subtract_four(target, multiples[at:], (H[rows[at]], H[rows[at + 1]], H[rows[at + 2]], H[rows[at + 3]]))
     for at in range(len(rows) - len(rows) % 4, len(rows)):
         subtract(target, multiples[at], H[rows[at]])
 
