@@ -5,7 +5,7 @@ import numpy as np
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.compiling import compiled
 
-_LEAF = 20
+_LEAF = 28
 
 
 @compiled
