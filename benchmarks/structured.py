@@ -23,11 +23,11 @@ def excess(objective, ours, scale):
     return lambda answer: np.max(np.abs(objective(answer) - best)) / scale
 
 
-def fused_signal(rng, **_):
+def fused_signal(rng, lam=None, **_):
     import prox_tv
 
     y = np.repeat(rng.normal(size=100), 10_000) + rng.normal(size=1_000_000)
-    lam = np.abs(np.cumsum(y - y.mean())).max() / 100
+    lam = lam or np.abs(np.cumsum(y - y.mean())).max() / 100
 
     def gap(x):
         dual = np.diff(np.r_[0, np.clip(np.cumsum(x - y)[:-1], -lam, lam), 0]) + y
@@ -157,6 +157,7 @@ def completion(rng, **_):
 
 WORKLOADS = {
     "G1": fused_signal,
+    "G1-small": lambda rng, **_: fused_signal(rng, 30.0),
     "G2-few": lambda rng, **_: trend(rng, 1e-2),
     "G2-many": lambda rng, **_: trend(rng, 1e-6),
     "H": graphical,
