@@ -84,8 +84,9 @@ class BlockNewton:
                 break
             direction = preconditioned + energy / previous * direction
         # A fresh model of a smooth loss gains about two digits in an iteration. It omits the moves across the rays of
-        # balls, so there even a fresh one can need ten iterations for a digit.
-        self._wasted += max(iteration + 1 + (10 if working.has_balls else 0.5) * np.log10(reduction), 0)
+        # balls, so there even a fresh one can need ten iterations for a digit. A nearly singular one ages fast.
+        per_digit = 10 if working.has_balls and self.tolerance > 1e-13 else 0.5
+        self._wasted += max(iteration + 1 + per_digit * np.log10(reduction), 0)
         return step
 
     def search(self, step: Array, rays: Array | None = None) -> bool:
