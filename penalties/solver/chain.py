@@ -94,8 +94,20 @@ def _sway(y: Array, limit: float, means: Array) -> float:
     return sway
 
 
+@compiled
+def _pool(y: Array, means: Array, flat: Array) -> tuple[Array, Array]:
+    """The signal with one value for each flat block, and the number of points behind each value."""
+    count = len(y) - (_BLOCK - 1) * flat.sum()
+    values, sizes, i = np.empty(count), np.empty(count), 0
+    for at in range(count):
+        pooled = i // _BLOCK < len(flat) and flat[i // _BLOCK]
+        values[at], sizes[at] = (means[i // _BLOCK], _BLOCK) if pooled else (y[i], 1)
+        i += _BLOCK if pooled else 1
+    return values, sizes
+
+
 def _flat_blocks(y: Array, lower: Array, upper: Array) -> tuple[Array, Array] | None:
-    """The means of the blocks, and which of them cannot hold a jump, if most cannot.
+    """The means of the blocks, and which of them cannot hold a jump, if many cannot.
 
     Putting means in place of the data moves the tube around the taut string by at most the sway. The string then moves
     no further than that, and so a multiplier changes by at most twice the sway.
@@ -105,8 +117,7 @@ def _flat_blocks(y: Array, lower: Array, upper: Array) -> tuple[Array, Array] | 
     means, limit = np.empty(len(y) // _BLOCK), 0.2 * min(upper[0], -lower[0])
     if (sway := _sway(y, limit, means)) >= limit:
         return None
-    tail = y[len(means) * _BLOCK :]
-    coarse, sizes = np.append(means, tail), np.append(np.full(len(means), float(_BLOCK)), np.ones(len(tail)))
+    coarse, sizes = _pool(y, means, np.ones(len(means), dtype=bool))
     v = np.append(0, np.cumsum(sizes * (_solve(coarse, sizes, lower, upper) - coarse))[: len(means)])
     margin = 2 * sway + 0.01 * limit
     clear = (lower + margin < v) & (v < upper - margin)
@@ -128,18 +139,6 @@ def fuse(y: Array, lower: Array, upper: Array) -> Array:
         return _solve(y, np.ones(1), lower, upper)
     values, sizes = _pool(y, *blocks)
     return np.repeat(_solve(values, sizes, lower, upper), sizes.astype(np.intp))
-
-
-@compiled
-def _pool(y: Array, means: Array, flat: Array) -> tuple[Array, Array]:
-    """The signal with one value for each flat block, and the number of points behind each value."""
-    count = len(y) - (_BLOCK - 1) * flat.sum()
-    values, sizes, i = np.empty(count), np.empty(count), 0
-    for at in range(count):
-        pooled = i // _BLOCK < len(flat) and flat[i // _BLOCK]
-        values[at], sizes[at] = (means[i // _BLOCK], _BLOCK) if pooled else (y[i], 1)
-        i += _BLOCK if pooled else 1
-    return values, sizes
 
 
 @compiled
