@@ -22,10 +22,14 @@ class BlockNewton:
         self._wasted = 0.0  # work spent on conjugate gradients since the model was built
 
     @property
-    def tolerance(self) -> float:
+    def _to_round_off(self) -> bool:
         """Ill-conditioned problems need round-off itself for accurate coefficients, and small ones can afford it."""
         delicate = isinstance(self.model, RadialModel) and self.model.factored.least_pivot < 1e-4
-        return 2e-15 if delicate or self.working.objective.design.stored.size < 20_000 else 5e-12
+        return delicate or self.working.objective.design.stored.size < 20_000
+
+    @property
+    def tolerance(self) -> float:
+        return 2e-15 if self._to_round_off else 5e-12
 
     @property
     def is_independent(self) -> bool:
@@ -52,7 +56,7 @@ class BlockNewton:
         model.prepare(rays, lengths)
         active = (lengths != 0)[working.owner]
         # The step need only be roughly right, so on a large, well-conditioned set single precision serves.
-        curve = working.curvature(active, single=self.tolerance > 1e-13 and working.eta.size * len(rays) > 1e5)
+        curve = working.curvature(active, single=not self._to_round_off and working.eta.size * len(rays) > 1e5)
         bend = across = none = np.zeros(len(lengths))
         if working.has_balls:
             is_ball = (working.sizes > 1) & (lengths != 0)
@@ -85,7 +89,7 @@ class BlockNewton:
             direction = preconditioned + energy / previous * direction
         # A fresh model of a smooth loss gains about two digits in an iteration. It omits the moves across the rays of
         # balls, so there even a fresh one can need ten iterations for a digit. A nearly singular one ages fast.
-        per_digit = 10 if working.has_balls and self.tolerance > 1e-13 else 0.5
+        per_digit = 10 if working.has_balls and not self._to_round_off else 0.5
         self._wasted += max(iteration + 1 + per_digit * np.log10(reduction), 0)
         return step
 
@@ -123,7 +127,7 @@ class BlockNewton:
         if working.is_linear and isinstance(model := self._current_model(working.rays()), RadialModel):
             size = np.sqrt(2 * working.loss.value(working.eta)) + self._noise
             working.move_to(model.step(working.rays(), 1e-14 * size * working.norms))
-            if self.tolerance > 1e-13:
+            if not self._to_round_off:
                 return True
         for _ in range(200):
             rays, lengths, imbalance, sizes = self.imbalance()
