@@ -28,7 +28,7 @@ def _eliminate(panel: Array) -> None:
                 a, b, c, d = panel[above, j], panel[above + 1, j], panel[above + 2, j], panel[above + 3, j]
                 panel[i, j] -= a_i * a + b_i * b + c_i * c + d_i * d
                 panel[k, j] -= a_k * a + b_k * b + c_k * c + d_k * d
-        for row in range(i, k + 1):
+        for row in range(i, k + 1):  # the rows are short, so slices for `subtract` and `assign` would cost time
             for above in range(shared, row):
                 multiple = panel[above, row]
                 for j in range(_at(row), _at(width)):
