@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from polarfit.penalties.arrays import Array, frozen
+from polarfit.penalties.caching import cached_property
 from polarfit.penalties.solver.certificate import Certificate, Witness
 from polarfit.penalties.solver.program import Point
 from polarfit.problems import uniqueness

@@ -1,12 +1,11 @@
 """The smooth part of a regression: the loss at the linear predictor, plus the ridge."""
 
-from functools import cached_property
-
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
+from polarfit.penalties.caching import cached_property
 from polarfit.penalties.solver.smooth import Conjugate, Smooth
 from polarfit.problems.design import Design
 from polarfit.problems.losses.base import Loss

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, as_count, as_scale, as_weights
+from polarfit.penalties.caching import cached_property
 from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.normal_form import NormalForm
 from polarfit.penalties.sets.algebra import product

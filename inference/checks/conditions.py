@@ -1,11 +1,10 @@
 """How far given coefficients are from meeting the optimality conditions."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, largest
+from polarfit.penalties.caching import cached_property
 from polarfit.problems.problem import Problem
 
 

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import cvxpy as cp
 import numpy as np
 
 from polarfit.penalties.arrays import Array
+from polarfit.penalties.caching import cached_property
 from polarfit.penalties.triplets import Triplets
 
 # Curvatures are clipped to this range, beyond which they are 0 or infinite to working precision.

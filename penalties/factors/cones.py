@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import Any, Self
 
 import cvxpy as cp
@@ -10,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix
+from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import Face, Factor, as_rows
 from polarfit.penalties.triplets import Triplets
 

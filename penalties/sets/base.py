@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from polarfit.penalties.arrays import Array, Matrix, as_array, as_scale, as_vector
+from polarfit.penalties.caching import cached_property
 from polarfit.penalties.normal_form import Lowered, NormalForm
 from polarfit.penalties.sets.structure import Structure
 from polarfit.penalties.solver import batch, queries

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from polarfit.penalties.arrays import Array, as_count, as_vector
+from polarfit.penalties.caching import cached_property
 from polarfit.penalties.conic_data import conic_data, cvxpy_lock, lower_epigraph, lower_membership
 from polarfit.penalties.normal_form import Lowered
 from polarfit.penalties.sets.base import ConvexSet

@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from polarfit.penalties.arrays import EPS, Array, dense, largest
+from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import Face
 from polarfit.penalties.solver.program import Point, Program
 

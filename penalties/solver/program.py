@@ -1,12 +1,12 @@
 """The program  min f(x) + h_C(M x + offset),  held in units that make it well scaled."""
 
 import copy
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from polarfit.penalties.arrays import Array, Matrix, largest, scale_rows
+from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.product import Factors, recession_cone
 from polarfit.penalties.solver.scaling import balance, cap_units, lopsided_entries, power_of_two
 from polarfit.penalties.solver.smooth import Smooth

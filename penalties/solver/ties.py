@@ -1,6 +1,5 @@
 """Exact zeros and exact ties, read from the pinned rows of a face."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from polarfit.penalties.arrays import Array, Matrix
+from polarfit.penalties.caching import cached_property
 from polarfit.penalties.solver.linear import factor_definite
 from polarfit.penalties.triplets import Triplets
 

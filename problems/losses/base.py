@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import cvxpy as cp
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from polarfit.penalties.arrays import Array, Matrix, scale_rows
+from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import compact
 from polarfit.problems.data import read_numbers
 
