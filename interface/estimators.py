@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from polarfit.inference.risk.tuning import tune
 from polarfit.penalties.arrays import Array, as_scale, as_weights
 from polarfit.penalties.named.coordinates import lasso
+from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.problems.data import check_rows, read_numbers
 from polarfit.problems.fit import Fit
@@ -65,7 +66,7 @@ class _AtAlpha(_Penalized):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         problem, total = self._problem(X, y, sample_weight)
-        return self._store(problem.solve(as_scale(self.alpha, "alpha") * total))
+        return self._store(problem.solve(chosen(as_scale(self.alpha, "alpha") * total, source(self.alpha))))
 
 
 class _CrossValidated(_Penalized):
@@ -77,7 +78,7 @@ class _CrossValidated(_Penalized):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         problem, total = self._problem(X, y, sample_weight)
         if np.ndim(self.alphas):
-            lams = total * as_weights(self.alphas, "alphas")
+            lams = chosen(total * as_weights(self.alphas, "alphas"), source(self.alphas))
         else:
             lams = problem.grid(self.alphas) if problem.lambda_max() else np.ones(1)
         cv = self.cv if groups is not None else check_cv(self.cv, problem.y, classifier=is_classifier(self))

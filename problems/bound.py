@@ -32,7 +32,7 @@ def _directly(problem: Problem, bound: float) -> Fit:
 
 def solve_bound(problem: Problem, bound: float) -> Fit:
     """The penalty of the solution falls continuously as lam grows, so the matching lam is a root."""
-    top, solve = problem.lambda_max(), cache(problem.solve)
+    top, solve = float(problem.lambda_max()), cache(problem.solve)
     if top == 0 or (bound == 0 and top < np.inf):
         return solve(top)
     if bound == 0:

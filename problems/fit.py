@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 
 from polarfit.penalties.arrays import Array, frozen
 from polarfit.penalties.caching import cached_property
+from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.solver.certificate import Certificate, Witness
 from polarfit.penalties.solver.program import Point
 from polarfit.problems import uniqueness
@@ -19,10 +20,6 @@ from polarfit.problems.results import Result
 
 if TYPE_CHECKING:
     from polarfit.problems.problem import Problem
-
-
-class TunedLam(float):
-    """A lam that was chosen from y. A fit at it remembers that."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +42,6 @@ class Fit(Result):
     witness_lam: float | None = None  # a smaller lam with the same solution, at which v was found
     independent: bool = False  # whether the engine has seen that the active columns are independent
     history: History | None = None
-    tuned: bool = False  # whether lam was chosen from this y, which voids inference at a fixed lam
 
     @classmethod
     def of(cls, problem: Problem, lam: float, method: str, witness: Witness) -> Fit:
@@ -53,11 +49,20 @@ class Fit(Result):
         return cls(problem, lam, method, witness.certificate, frozen(x), frozen(v), lag)
 
     @property
+    def chosen_from_y(self) -> str | None:
+        """A phrase that says what came from y: lam, the weights or the model. It voids inference at a fixed lam."""
+        return self.problem.chosen_from_y or source(self.lam)
+
+    def _marked(self, phrase: str | None) -> Fit:
+        """The same fit, at a lam that is known to have come from y as the phrase says."""
+        return self if phrase is None else replace(self, lam=chosen(self.lam, phrase))
+
+    @property
     def point(self) -> Point:
         return self.problem.point_at(self.x) if self.v is None else Point(self.x, self.v, self.lag)
 
     def witness(self) -> Witness:
-        program = self.problem.program.at(self.witness_lam or self.lam)
+        program = self.problem.program.at(float(self.witness_lam or self.lam))
         return Witness(program, program.from_natural(self.point))
 
     @property

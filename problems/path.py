@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from polarfit.penalties.arrays import Array, frozen
+from polarfit.penalties.provenance import chosen, plain, source
 from polarfit.problems.fit import Fit
 from polarfit.problems.results import Result
 
@@ -17,7 +18,9 @@ def coefficient_table(problem: Any, lams: Array, coefs: Array) -> pd.DataFrame:
     columns = pd.RangeIndex(problem.p) if problem.labels is None else problem.labels
     if coefs.ndim == 3:
         columns = pd.MultiIndex.from_product([columns, problem.output_labels])
-    return pd.DataFrame(coefs.reshape(len(lams), len(columns)), index=pd.Index(lams, name="lam"), columns=columns)
+    return pd.DataFrame(
+        coefs.reshape(len(lams), len(columns)), index=pd.Index(plain(lams), name="lam"), columns=columns
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +46,8 @@ class Path(Result):
 
     @property
     def lams(self) -> Array:
-        return frozen(np.array([fit.lam for fit in self]))
+        lams = [fit.lam for fit in self]
+        return chosen(frozen(np.array(lams)), source(lams))
 
     def _coef_array(self) -> Array:
         return frozen(np.array([fit.problem.coefficients(fit.x) for fit in self]))

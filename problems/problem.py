@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
+from itertools import repeat
 from typing import Any
 
 import cvxpy as cp
@@ -16,6 +16,7 @@ from polarfit.penalties.arrays import Array, Matrix, as_count, as_scale, as_weig
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.normal_form import NormalForm
+from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.sets.algebra import product
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.structure import Structure
@@ -28,7 +29,7 @@ from polarfit.problems.design import Design
 from polarfit.problems.engines import dispatch
 from polarfit.problems.engines.blocks import Blocks
 from polarfit.problems.exact.path import ExactPath, exact_path
-from polarfit.problems.fit import Fit, TunedLam
+from polarfit.problems.fit import Fit
 from polarfit.problems.losses import LOSSES
 from polarfit.problems.objective import Objective
 from polarfit.problems.path import Path
@@ -114,14 +115,15 @@ class Problem:
         tasks = y.columns if isinstance(y, pd.DataFrame) else range(self.loss.outputs)
         self.output_labels = pd.Index(tasks if self.loss.classes is None else self.loss.classes)
         self.K = K = K.with_columns(self.labels) if self.labels is not None and K.dim == self.p else K
+        self._mark = source(ridge) and "the ridge came from y"
+        if X is not None:
+            self.design = self._design_for(matrix)
         self.penalty_set = self._for_all_outputs(K)
         self.coef_count = self.penalty_set.dim
         if not (isinstance(K.structure, Structure) or self.form.holds_origin or K.contains(np.zeros(K.dim))):
             raise ValueError(f"K must contain 0 (the origin) so that the penalty is never negative, but {K!r} does not")
         # The solver's intercept starts from the null model's, so that a large mean of y costs no digits.
         self.baseline = self.loss.baseline() if self.intercept else np.zeros(self.loss.outputs)
-        if X is not None:
-            self.design = self._design_for(matrix)
 
     @classmethod
     def from_summary(
@@ -143,6 +145,15 @@ class Problem:
         problem = cls(X if labels is None else pd.DataFrame(X, columns=labels), y, K, sample_weight=weights, **options)
         problem.__dict__["summarizes"] = count
         return problem
+
+    @property
+    def chosen_from_y(self) -> str | None:
+        """A phrase that says what came from y, if the weights of K or the model did."""
+        return self._mark or self.K.chosen_from_y
+
+    def _marked(self, phrase: str) -> Problem:
+        """The same problem, known to have come from y as the phrase says. Problems derived from it are too."""
+        return self._sharing_data(_mark=phrase)
 
     def require_rows(self, purpose: str) -> None:
         if self.summarizes is not None:
@@ -173,6 +184,8 @@ class Problem:
 
     def _for_all_outputs(self, K: ConvexSet) -> ConvexSet:
         outputs, count = self.loss.outputs, self.p * self.loss.outputs
+        if self.standardize and K.dim in (count, self.p) and K.chosen_from_y:
+            K = K._standardized(np.repeat(self.design.scale, K.dim // self.p))
         if K.dim == count:
             return K
         if K.dim == self.p:
@@ -224,6 +237,7 @@ class Problem:
         settings = {name: getattr(self, name) for name in ("K", "intercept", "ridge", "standardize")}
         settings["loss"] = self.loss.name
         changed = Problem(**(arguments | settings | changes))
+        changed.__dict__["_mark"] = self._mark or changed._mark
         if "X" not in changes:
             index = self.index if rows is None or self.index is None else self.index.iloc[rows]
             changed.__dict__.update(labels=self.labels, summarizes=self.summarizes, index=index)
@@ -240,13 +254,15 @@ class Problem:
 
     def with_ridge(self, ridge: float) -> Problem:
         """The same data, not copied, under another ridge."""
-        return self._sharing_data(ridge=as_scale(ridge, "ridge"))
+        mark = self._mark or (source(ridge) and "the ridge came from y")
+        return self._sharing_data(ridge=as_scale(ridge, "ridge"), _mark=mark)
 
     def on_rows(self, rows: Array) -> Problem:
         """The problem on some of the rows. X is shared where it can be, with weight 0 on the others."""
         self.require_rows("resampling")
         weights = self.loss.weights * np.bincount(rows, minlength=self.n)
-        if (design := self.design.reweighted(weights)) is None:
+        follows_scale = self.standardize and self.K.chosen_from_y  # so that the lowered K cannot be shared
+        if follows_scale or (design := self.design.reweighted(weights)) is None:
             return self.replace(rows=rows)
         loss = type(self.loss)(self.y, weights, self.loss.offset)
         return self._sharing_data(
@@ -350,14 +366,14 @@ class Problem:
                 take before Newton's method finishes.
         """
         (fit,) = dispatch.solve_all(self, np.array([as_scale(lam, "lam")]), method, **options)
-        return dataclasses.replace(fit, tuned=True) if isinstance(lam, TunedLam) else fit
+        return fit._marked(source(lam))
 
     def solve_bound(self, bound: float) -> Fit:
         """Minimize the loss subject to h_K(b) <= bound.
 
         The result is the penalized fit at the matching `lam`, which is 0 if the bound does not bind.
         """
-        return solve_bound(self, as_scale(bound, "bound"))
+        return solve_bound(self, as_scale(bound, "bound"))._marked("solve_bound found lam from y")
 
     @cached_property
     def _lambda_max(self) -> float:
@@ -365,7 +381,7 @@ class Problem:
 
     def lambda_max(self) -> float:
         """The least lam at which a solution has h_K(b) = 0. It is 0 for a cone, and may be inf."""
-        return self._lambda_max
+        return chosen(self._lambda_max, "lam came from lambda_max, which depends on y")
 
     def grid(self, count: int = 100, depth: float | None = None) -> Array:
         """`count` values of lam, evenly spaced in log from lambda_max down to `depth` times it.
@@ -389,10 +405,12 @@ class Problem:
 
         With `ridge_ratio`, the ridge at each lam is ridge + ridge_ratio * lam, as in the elastic net.
         """
-        lams = self.grid() if lams is None else as_weights(lams, "lams", infinite=False)
+        given = self.grid() if lams is None else lams
+        lams = as_weights(given, "lams", infinite=False)
+        sources = map(source, given) if isinstance(given, list | tuple) else repeat(source(given))
         order = np.argsort(-lams, kind="stable")
         fits = dispatch.solve_all(self, lams[order], method, as_scale(ridge_ratio, "ridge_ratio"), **options)
-        return Path(tuple(fits[position] for position in np.argsort(order)))
+        return Path(tuple(fits[position]._marked(phrase) for position, phrase in zip(np.argsort(order), sources)))
 
     def exact_path(self, steps: int | None = None) -> ExactPath:
         """Every knot of a piecewise linear path, or the first `steps` actions.

@@ -62,7 +62,7 @@ def test_grouped_folds_for_every_loss_and_any_number_of_workers(loss):
     one, two = (pf.tune(problem, lams=problem.grid(6, 0.1), groups=np.arange(N) % 4, n_jobs=jobs) for jobs in (1, 2))
     np.testing.assert_array_equal(one.curve, two.curve)
     assert np.isfinite(one.stderr).all()
-    assert one.fit.tuned
+    assert "tuned" in one.fit.chosen_from_y
 
 
 def test_a_chosen_score():

@@ -1,6 +1,6 @@
 """Choose lam."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from polarfit.inference.risk.folds import Score, cross_validate
 from polarfit.inference.risk.jacobian import leave_one_out_predictor
 from polarfit.inference.risk.noise import estimate_sigma
 from polarfit.penalties.arrays import Array, as_scale, frozen
-from polarfit.problems.fit import Fit, TunedLam
+from polarfit.problems.fit import Fit
 from polarfit.problems.path import Path
 from polarfit.problems.problem import Problem
 from polarfit.problems.results import Result
@@ -43,7 +43,7 @@ class Tuning(Result):
     def _largest_within(self, allowance: Array) -> Fit:
         best = np.nanargmin(self.curve)
         near = self.curve <= self.curve[best] + np.nan_to_num(allowance[best])
-        return replace(self.path[int(np.argmax(np.where(near, self.lams, -1)))], tuned=True)
+        return self.path[int(np.argmax(np.where(near, self.lams, -1)))]._marked("lam was tuned on this y")
 
     @property
     def fit(self) -> Fit:
@@ -55,11 +55,11 @@ class Tuning(Result):
 
     @property
     def lam(self) -> float:
-        return TunedLam(self.fit.lam)
+        return self.fit.lam
 
     @property
     def lam_1se(self) -> float:
-        return TunedLam(self.fit_1se.lam)
+        return self.fit_1se.lam
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame({self.criterion: self.curve, "stderr": self.stderr}, pd.Index(self.lams, name="lam"))

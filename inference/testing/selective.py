@@ -40,9 +40,9 @@ def selective_intervals(fit: Fit, sigma: float, level: float = 0.95, alternative
         raise TypeError(f"selective_intervals takes a Fit, not {type(fit).__name__}")
     if alternative not in ("two-sided", "one-sided"):
         raise ValueError(f'alternative must be "two-sided" or "one-sided", not {alternative!r}')
-    if fit.tuned:
+    if fit.chosen_from_y:
         raise ValueError(
-            "lam was tuned on this y, which voids the intervals; fix lam in advance, for instance by "
+            f"{fit.chosen_from_y}, which voids the intervals; fix lam in advance, for instance by "
             "theoretical_lambda, or use multi_split"
         )
     problem, sigma, miss = fit.problem, as_scale(sigma, "sigma", positive=True), (1 - as_fraction(level, "level")) / 2

@@ -110,7 +110,7 @@ def plot_duality(fit: Fit, ax: Any = None) -> Any:
         or (problem.loss.weights != 1).any()
     ):
         raise ValueError("the residual is a Euclidean projection only for the squared loss, with no ridge or weights")
-    region = fit.lam * problem.K.preimage(problem.design.columns().T)
+    region = fit.lam * problem.penalty_set.preimage(problem.design.columns().T)
     if problem.intercept:
         region &= Box(0, 0).preimage(np.ones((1, problem.n)))
     y, residual = problem.loss.target[:, 0], fit.residual

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from polarfit.penalties.arrays import as_count, as_scale, as_vector, as_weights
+from polarfit.penalties.arrays import Array, as_count, as_scale, as_vector, as_weights
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.atoms import Box, Permutahedron, SpectralBall
 from polarfit.penalties.sets.base import ConvexSet
@@ -37,18 +37,33 @@ def lasso(p: int, weights: Any = None) -> ConvexSet:
     return Named(Box(-bounds, bounds), "lasso", [str(p), f"weights={brief(bounds)}"], r"\sum_j w_j |#_j|")
 
 
+class _AdaptiveLasso(Named):
+    def __init__(self, initial: Array, gamma: float) -> None:
+        self._initial, self._gamma, self._mark = initial, gamma, "the weights of adaptive_lasso came from y"
+        with np.errstate(divide="ignore"):
+            K = lasso(len(initial), np.abs(initial) ** -gamma)
+        super().__init__(K, "adaptive_lasso", [brief(initial), f"gamma={gamma:g}" * (gamma != 1)])
+
+    def _standardized(self, scale: Array) -> ConvexSet:
+        if np.isnan(scale).any():
+            raise ValueError(
+                "adaptive_lasso acts here on combinations of columns that standardize=True scales differently, so "
+                "its initial estimate has no standardized value; scale X yourself, and pass standardize=False"
+            )
+        return _AdaptiveLasso(self._initial * scale, self._gamma)
+
+
 def adaptive_lasso(initial: ArrayLike, gamma: float = 1.0) -> ConvexSet:
     """h(b) = sum_j abs(b_j) / abs(initial_j)^gamma. A variable whose initial estimate is 0 is excluded.
+
+    `initial` is in the units of X, as `coef` is. Under `standardize` it is scaled along with b.
 
     >>> adaptive_lasso([2, -0.5]).support([1, 1])
     2.5
     """
     if is_labelled(initial):
         return per_column(partial(adaptive_lasso, gamma=gamma), initial, "adaptive_lasso")
-    start, gamma = as_vector(initial, "initial"), as_scale(gamma, "gamma")
-    with np.errstate(divide="ignore"):
-        K = lasso(len(start), np.abs(start) ** -gamma)
-    return Named(K, "adaptive_lasso", [brief(start), f"gamma={gamma:g}" * (gamma != 1)])
+    return _AdaptiveLasso(as_vector(initial, "initial"), as_scale(gamma, "gamma"))
 
 
 def slope(weights: ArrayLike) -> ConvexSet:

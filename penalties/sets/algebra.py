@@ -11,6 +11,7 @@ from polarfit.penalties.arrays import Array, as_scale
 from polarfit.penalties.conic_data import lower_hull, lower_polar
 from polarfit.penalties.factors.product import recession_cone
 from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.provenance import source
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.display import latex_number, listing
 
@@ -44,11 +45,22 @@ class _Combination(ConvexSet):
             operands += K.operands if isinstance(K, type(self)) else (K,)
         self.operands: tuple[ConvexSet, ...] = operands
         self.dim = sets[0].dim if self._same_dimension else sum(K.dim for K in sets)
+        self._mark = next(filter(None, (K._mark for K in sets)), None)  # flattening drops the sets that bore it
+
+    @property
+    def _operands(self) -> tuple[ConvexSet, ...]:
+        return self.operands
+
+    def _shares(self, values: Any) -> list[tuple[ConvexSet, Any]]:
+        """Each operand, with those of the values, one for each coordinate, that belong to it."""
+        starts = np.cumsum([0, *(K.dim for K in self.operands)]) * (not self._same_dimension)
+        return [(K, values[at : at + K.dim]) for K, at in zip(self.operands, starts)]
 
     def with_columns(self, columns: Any) -> ConvexSet:
-        starts = np.cumsum([0, *(K.dim for K in self.operands)]) * (not self._same_dimension)
-        shares = (columns if self._same_dimension else columns[at : at + K.dim] for K, at in zip(self.operands, starts))
-        return self._rebuilt(operands=tuple(K.with_columns(own) for K, own in zip(self.operands, shares)))
+        return self._rebuilt(operands=tuple(K.with_columns(own) for K, own in self._shares(columns)))
+
+    def _standardized(self, scale: Array) -> ConvexSet:
+        return self._rebuilt(operands=tuple(K._standardized(own) for K, own in self._shares(scale)))
 
     def _lower_operands(self) -> list[Lowered]:
         return [K._lower() for K in self.operands]
@@ -146,8 +158,15 @@ class Hull(_Combination):
 class _OnSameCoordinates(ConvexSet):
     K: ConvexSet
 
+    @property
+    def _operands(self) -> tuple[ConvexSet, ...]:
+        return (self.K,)
+
     def with_columns(self, columns: Any) -> ConvexSet:
         return self._rebuilt(K=self.K.with_columns(columns))
+
+    def _standardized(self, scale: Array) -> ConvexSet:
+        return self._rebuilt(K=self.K._standardized(scale))
 
 
 class Scaled(_OnSameCoordinates):
@@ -155,6 +174,7 @@ class Scaled(_OnSameCoordinates):
 
     def __init__(self, number: Any, K: ConvexSet) -> None:
         self.number, self.K, self.dim = as_scale(number, "the multiple of a set"), K, K.dim
+        self._mark = source(number) and "a multiple in K came from y"
 
     def _lower(self) -> Lowered:
         lowered = self.K._lower()

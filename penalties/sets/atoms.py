@@ -81,7 +81,7 @@ class Ball(_Leaf):
             self._factor = LqBall(self.dim, self.q, self.radius)
 
     def polar(self) -> ConvexSet:
-        return Ball(self.dim, self._dual_order, 1 / self.radius if self.radius else np.inf)
+        return Ball(self.dim, self._dual_order, 1 / self.radius if self.radius else np.inf)._marked(self._mark)
 
     @property
     def _dual_order(self) -> float:

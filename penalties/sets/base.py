@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from polarfit.penalties.arrays import Array, Matrix, as_array, as_scale, as_vector
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.normal_form import Lowered, NormalForm
+from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.sets.structure import Structure
 from polarfit.penalties.solver import batch, queries
 
@@ -46,6 +47,7 @@ class ConvexSet(ABC):
 
     dim: int
     structure: Structure | None = None
+    _mark: str | None = None
     __array_ufunc__ = None  # makes `array @ K` come here
     _precedence = 3  # of the outermost operator in the repr: & is 0, + is 1, * and @ are 2
 
@@ -75,6 +77,23 @@ class ConvexSet(ABC):
     def polyhedral(self) -> bool:
         """Whether the set is built from polyhedra alone."""
         return self.normal_form.C.polyhedral
+
+    @property
+    def _operands(self) -> tuple[ConvexSet, ...]:
+        return ()
+
+    @property
+    def chosen_from_y(self) -> str | None:
+        """A phrase that says which part of the set came from y, if any did."""
+        return self._mark or next(filter(None, (K.chosen_from_y for K in self._operands)), None)
+
+    def _marked(self, phrase: str | None) -> ConvexSet:
+        """The same set, known to have come from y as the phrase says."""
+        return self._rebuilt(_mark=phrase or self._mark)
+
+    def _standardized(self, scale: Array) -> ConvexSet:
+        """The set for the coefficients scale * b. Only a part that is stated in the units of X changes."""
+        return self
 
     def with_columns(self, columns: Any) -> ConvexSet:
         """The set with any groups and weights that were given by name matched to these column names.
@@ -185,7 +204,7 @@ class ConvexSet(ABC):
     __rmul__ = __mul__
 
     def __truediv__(self, number: Any) -> ConvexSet:
-        return self * (1 / as_scale(number, "the divisor of a set", positive=True))
+        return self * chosen(1 / as_scale(number, "the divisor of a set", positive=True), source(number))
 
     def __and__(self, other: Any) -> ConvexSet:
         return algebra.Intersection(self, other) if isinstance(other, ConvexSet) else NotImplemented

@@ -18,6 +18,10 @@ class ByName(ConvexSet):
     ) -> None:
         self._build, self.dim, self._text, self._in_given_order = build, dim, text, in_given_order
 
+    @property
+    def _operands(self) -> tuple[ConvexSet, ...]:
+        return () if self._in_given_order is None else (self._in_given_order,)
+
     def with_columns(self, columns: Any) -> ConvexSet:
         if len(columns) != self.dim:
             raise ValueError(f"{self!r} has dimension {self.dim}, but there are {len(columns)} columns; see dim=")

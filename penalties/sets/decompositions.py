@@ -44,7 +44,7 @@ def split(K: ConvexSet, b: Array) -> Split:
     def part(rows: Array, name: str) -> ConvexSet:
         matrix = Triplets.of(sparse.diags_array(rows.astype(float)) @ form.A)
         lowered = replace(form.lowered(), matrix=matrix, holds_origin=form.C.holds_origin)
-        return FromLowered(lowered, f"({K!r}).split(b).{name}")
+        return FromLowered(lowered, f"({K!r}).split(b).{name}")._marked(K.chosen_from_y)
 
     return Split(part(active, "active"), part(~active, "inactive"))
 
@@ -52,4 +52,5 @@ def split(K: ConvexSet, b: Array) -> Split:
 def as_product(K: ConvexSet) -> ProductForm:
     form = K.normal_form
     factors = Lowered.combine([Lowered.of(factor) for factor in form.C.factors], side_by_side=True)
-    return ProductForm(FromLowered(factors, f"({K!r}).as_product().product"), form.A.copy(), form.B.copy())
+    product = FromLowered(factors, f"({K!r}).as_product().product")._marked(K.chosen_from_y)
+    return ProductForm(product, form.A.copy(), form.B.copy())

@@ -2,11 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+from scipy import sparse
+
 from polarfit.penalties.arrays import Array, Matrix, as_count, as_indices, as_matrix
 from polarfit.penalties.normal_form import Lowered
 from polarfit.penalties.sets.algebra import latex_operand, operand
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.display import brief
+
+_SAME_SCALE = 1e-12  # columns that were standardized beforehand have norms that differ by round-off
 
 
 def _matching(value: Any, name: str, axis: int, K: ConvexSet) -> Matrix:
@@ -19,10 +24,37 @@ def _matching(value: Any, name: str, axis: int, K: ConvexSet) -> Matrix:
     return matrix
 
 
-class Composition(ConvexSet):
+class _Mapped(ConvexSet):
+    K: ConvexSet
+
+    @property
+    def _operands(self) -> tuple[ConvexSet, ...]:
+        return (self.K,)
+
+    @property
+    def _links(self) -> Matrix:
+        """A matrix with a row for each coordinate of K, and a column for each of this set's."""
+        raise NotImplementedError
+
+    def _standardized(self, scale: Array) -> ConvexSet:
+        if not self.K.chosen_from_y:
+            return self
+        # A coordinate of K has a scale only if all the columns that it draws on agree on one.
+        rows, columns = sparse.coo_array(self._links).nonzero()
+        own = np.ones(self.K.dim)
+        own[rows] = scale[columns]
+        own[rows[~np.isclose(own[rows], scale[columns], rtol=_SAME_SCALE, atol=0)]] = np.nan
+        return self._rebuilt(K=self.K._standardized(own))
+
+
+class Composition(_Mapped):
     def __init__(self, K: ConvexSet, D: Any) -> None:
         self.K, self.D = K, _matching(D, "D", 0, K)
         self.dim = self.D.shape[1]
+
+    @property
+    def _links(self) -> Matrix:
+        return self.D
 
     def _lower(self) -> Lowered:
         return self.K._lower().compose(self.D)
@@ -40,12 +72,16 @@ class Composition(ConvexSet):
         return self.K._latex_support(f"D {b}")
 
 
-class Image(ConvexSet):
+class Image(_Mapped):
     _precedence = 2
 
     def __init__(self, M: Any, K: ConvexSet) -> None:
         self.K, self.M = K, _matching(M, "M", 1, K)
         self.dim = self.M.shape[0]
+
+    @property
+    def _links(self) -> Matrix:
+        return self.M.T
 
     def _lower(self) -> Lowered:
         return self.K._lower().compose(self.M.T)
@@ -63,10 +99,14 @@ class Image(ConvexSet):
         return self.K._latex_support(rf"M^\top {b}")
 
 
-class Preimage(ConvexSet):
+class Preimage(_Mapped):
     def __init__(self, K: ConvexSet, M: Any) -> None:
         self.K, self.M = K, _matching(M, "M", 0, K)
         self.dim = self.M.shape[1]
+
+    @property
+    def _links(self) -> Matrix:
+        return self.M
 
     def _lower(self) -> Lowered:
         return self.K._lower().preimage(self.M)
@@ -84,7 +124,7 @@ class Preimage(ConvexSet):
         return rf"\min_{{M^\top z = {b}}} \left({self.K._latex_support('z')}\right)"
 
 
-class Embedding(ConvexSet):
+class Embedding(_Mapped):
     def __init__(self, K: ConvexSet, indices: Any, dim: int) -> None:
         self.K, self.dim = K, as_count(dim, "dim")
         self.indices = as_indices(indices, "indices", self.dim)
@@ -93,6 +133,9 @@ class Embedding(ConvexSet):
 
     def with_columns(self, columns: Any) -> ConvexSet:
         return self._rebuilt(K=self.K.with_columns([columns[index] for index in self.indices]))
+
+    def _standardized(self, scale: Array) -> ConvexSet:
+        return self._rebuilt(K=self.K._standardized(scale[self.indices]))
 
     def _lower(self) -> Lowered:
         return self.K._lower().on(self.indices, self.dim)

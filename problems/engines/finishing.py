@@ -44,7 +44,7 @@ def moderate_lam(problem: Problem, lam: float) -> float | None:
     witness.
     """
     with suppress(ConvergenceError):
-        top = problem.lambda_max()
+        top = float(problem.lambda_max())
         moderate = 2 * top or 1 / (largest(problem.program.C.extents) or 1)
         if lam >= top * (1 - 1e-13) and not moderate / 1.5 < lam < 2 * moderate:
             return moderate

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from polarfit.penalties.arrays import Array, as_count, as_scale, frozen
+from polarfit.penalties.provenance import chosen, plain, source
 from polarfit.penalties.solver.program import Point
 from polarfit.problems.data import names
 from polarfit.problems.engines.finishing import finish, finish_product
@@ -74,7 +75,7 @@ class ExactPath(Result):
         return coefficient_table(self.problem, self.knots, self._coef_array())
 
     def _interpolate(self, lam: float) -> tuple[Piece, Array]:
-        if as_scale(lam, "lam") < self.end:
+        if (lam := as_scale(lam, "lam")) < self.end:
             raise ValueError(f"this path stops at lam = {self.end:g}, above {lam:g}; ask for more steps")
         index = np.searchsorted([-piece.lam for piece in self.pieces], -lam * (1 - 1e-13), side="right") - 1
         piece = self.pieces[index]
@@ -90,14 +91,14 @@ class ExactPath(Result):
         if self.least_angle:
             raise ValueError("a least angle path does not solve a penalized problem, so it has no Fit; use coef_at")
         piece, coef = self._interpolate(lam)
-        return _certified(self.problem, [piece], np.array([float(lam)]), coef[None])[0]
+        return _certified(self.problem, [piece], np.array([float(lam)]), coef[None])[0]._marked(source(lam))
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each action."""
         indices, signs = np.reshape(self.actions, (-1, 2)).T
         on_variables = lasso_bounds(self.problem) is not None
         who = {"variable": names(self.problem.labels, indices)} if on_variables else {"row": indices}
-        return pd.DataFrame({"lam": self.knots, **who, "action": np.where(signs > 0, "enters", "leaves")})
+        return pd.DataFrame({"lam": plain(self.knots), **who, "action": np.where(signs > 0, "enters", "leaves")})
 
     def _facts(self) -> dict[str, Any]:
         exits = sum(sign < 0 for _, sign in self.actions)
@@ -160,4 +161,5 @@ def exact_path(problem: Problem, steps: int | None, least_angle: bool) -> ExactP
                 working[row] = fit.x[: problem.p]
     rows = np.repeat(np.arange(len(counts)), counts)[:steps]
     working = working if len(rows) == len(working) == len(actions) else working[rows]
-    return ExactPath(problem, frozen(knots[rows]), tuple(actions[:steps]), working, tuple(pieces), end, least_angle)
+    knots = chosen(frozen(knots[rows]), "lam came from a knot of the path, which depends on y")
+    return ExactPath(problem, knots, tuple(actions[:steps]), working, tuple(pieces), end, least_angle)
