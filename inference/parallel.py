@@ -15,14 +15,16 @@ def run_jobs(
 
     With `share_memory`, local workers are threads, which need no copy of the data.
     """
-    results = Parallel(n_jobs, return_as="generator", prefer="threads" if share_memory else None)(
-        delayed(job)(item) for item in inputs
-    )
-    return list(tqdm(results, desc=title, total=len(inputs), delay=2, disable=None, leave=False))
+    # The bar counts the jobs handed out, since not every backend can yield results as they come.
+    counted = tqdm(inputs, desc=title, delay=2, disable=None, leave=False)
+    return list(Parallel(n_jobs, prefer="threads" if share_memory else None)(delayed(job)(item) for item in counted))
 
 
 def run_random_jobs(
     job: Callable[[np.random.Generator], Any], count: int, rng: Any, n_jobs: int | None, title: str
 ) -> list[Any]:
     """Each job draws from a stream of its own."""
-    return run_jobs(job, np.random.default_rng(rng).spawn(count), n_jobs, title)
+    source = np.random.default_rng(rng)
+    if source.bit_generator.seed_seq is None:  # a RandomState keeps no seed to spawn from
+        source = np.random.default_rng(source.integers(2**63, size=2))
+    return run_jobs(job, source.spawn(count), n_jobs, title)

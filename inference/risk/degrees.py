@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from polarfit.inference.arguments import require_fit, require_problem
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.parallel import run_random_jobs
 from polarfit.inference.risk.jacobian import divergence
@@ -40,8 +41,7 @@ def degrees_of_freedom(fit: Fit) -> float:
     >>> round(degrees_of_freedom(pf.Problem(None, [3, 4, 0], pf.Ball(3)).solve(2)), 12)
     2.2
     """
-    if not isinstance(fit, Fit):
-        raise TypeError(f"fit must be a Fit, from problem.solve(lam) or path[i], not {type(fit).__name__}")
+    require_fit(fit)
     return divergence(fit)
 
 
@@ -72,6 +72,7 @@ def randomized_divergence(fit: Fit, draws: int = 50, rng: Any = None, n_jobs: in
     >>> round(randomized_divergence(pf.Problem(None, [3, 0.5], pf.lasso(2)).solve(1), 5, rng=0).value, 6)
     1.0
     """
+    require_fit(fit)
     require_gaussian(fit.problem, "the randomized divergence")
     spread = np.sqrt(residual_sum_of_squares(fit) / observations(fit.problem))
     step = max(1e-6 * spread, 1e-9 * float(np.abs(fit.problem.y).max())) or 1e-9
@@ -106,6 +107,7 @@ def simulated_degrees_of_freedom(
     >>> abs(df.value - 2) < 3 * df.stderr
     True
     """
+    require_problem(problem)
     require_gaussian(problem, "the simulated degrees of freedom")
     centre = problem.solve(lam).fitted if mean is None else as_array(mean, "mean")
     if centre.shape != problem.y.shape:

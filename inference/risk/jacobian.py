@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator
 
+from polarfit.inference.arguments import require_fit
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows, times
 from polarfit.penalties.sets.structure import Chain
 from polarfit.penalties.solver.derivative import hat_root, restrict
@@ -148,6 +149,7 @@ def leverages(fit: Fit) -> Array:
     >>> leverages(pf.Problem(None, [0, 1, 9], pf.fused_lasso(3)).solve(2)).round(12)
     array([0.5, 0.5, 1. ])
     """
+    require_fit(fit)
     root = _hat_factor(fit)[0]
     return (root * root).sum(axis=1).reshape(fit.problem.n, -1).sum(axis=1)
 
@@ -173,6 +175,7 @@ def jacobian(fit: Fit) -> LinearOperator:
     >>> (jacobian(pf.Problem(None, [0, 1, 9], pf.fused_lasso(3)).solve(2)) @ [1, 0, 0]).round(12)
     array([0.5, 0.5, 0. ])
     """
+    require_fit(fit)
     loss = fit.problem.loss
     if not loss.weights.all():
         raise ValueError("the Jacobian needs positive sample weights; drop the rows of weight 0")

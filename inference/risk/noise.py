@@ -48,6 +48,8 @@ def estimate_sigma(source: Problem | Fit) -> float:
     """
     if isinstance(source, Problem):
         return float(least_squares_noise(source)[0])
+    if not isinstance(source, Fit):
+        raise TypeError(f"source must be a Problem or a Fit, not {type(source).__name__}")
     freedom = observations(source.problem) - degrees_of_freedom(source)
     require_gaussian(source.problem, "the estimate of sigma")
     if freedom < 1:

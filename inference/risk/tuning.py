@@ -1,17 +1,23 @@
 """Choose lam."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from polarfit.inference.arguments import require_function, require_problem
 from polarfit.inference.risk.degrees import degrees_of_freedom, observations, require_gaussian
-from polarfit.inference.risk.folds import Score, cross_validate
-from polarfit.inference.risk.jacobian import leave_one_out_predictor
+from polarfit.inference.risk.folds import Score, cross_validate, make_folds
+from polarfit.inference.risk.grids import Room, decades_below
+from polarfit.inference.risk.leave_one_out import leave_one_out
 from polarfit.inference.risk.noise import estimate_sigma
-from polarfit.penalties.arrays import Array, as_scale, frozen
+from polarfit.penalties.arrays import Array, as_count, as_scale, frozen
+from polarfit.penalties.errors import ConvergenceError
+from polarfit.penalties.provenance import plain
 from polarfit.problems.fit import Fit
 from polarfit.problems.path import Path
 from polarfit.problems.problem import Problem
@@ -43,7 +49,7 @@ class Tuning(Result):
     def _largest_within(self, allowance: Array) -> Fit:
         best = np.nanargmin(self.curve)
         near = self.curve <= self.curve[best] + np.nan_to_num(allowance[best])
-        return self.path[int(np.argmax(np.where(near, self.lams, -1)))]._marked("lam was tuned on this y")
+        return self.path[int(np.argmax(np.where(near, self.lams, -1)))]
 
     @property
     def fit(self) -> Fit:
@@ -62,7 +68,7 @@ class Tuning(Result):
         return self.fit_1se.lam
 
     def to_frame(self) -> pd.DataFrame:
-        return pd.DataFrame({self.criterion: self.curve, "stderr": self.stderr}, pd.Index(self.lams, name="lam"))
+        return pd.DataFrame({self.criterion: self.curve, "stderr": self.stderr}, pd.Index(plain(self.lams), name="lam"))
 
     def _facts(self) -> dict[str, Any]:
         at_edge = {"note": "the best lam is the smallest tried"} if self.lam == self.lams.min() else {}
@@ -72,12 +78,12 @@ class Tuning(Result):
 def _criterion(fit: Fit, criterion: str, variance: float) -> tuple[float, float]:
     """The value and its standard error, from the spread of the observations' deviances."""
     objective, count = fit.problem.objective, observations(fit.problem)
-    eta = leave_one_out_predictor(fit) if criterion == "loo" else objective.predictor(fit.x)
+    eta = objective.predictor(fit.x)
     with np.errstate(all="ignore"):
         deviances = np.nan_to_num(objective.loss.deviances(eta)[objective.loss.weights > 0], nan=np.inf, posinf=np.inf)
         total, spread = deviances.sum(), deviances.std() * np.sqrt(len(deviances))
     spread = spread if fit.problem.summarizes is None else np.nan
-    df = 0.0 if criterion == "loo" else degrees_of_freedom(fit)
+    df = degrees_of_freedom(fit)
     match criterion:
         case "sure" | "cp":
             return total + variance * (2 * df - count), spread
@@ -91,10 +97,33 @@ def _criterion(fit: Fit, criterion: str, variance: float) -> tuple[float, float]
     return total * scale, spread * scale
 
 
+def _deepened(problem: Problem, count: int, measure: Callable[[Path], Array]) -> tuple[Path, Array]:
+    """The default grid and its measures, continued until every curve has turned or the fit has saturated."""
+    room, path = Room(problem), problem.path(plain(problem.grid(count)))
+    measures = measure(path)
+
+    def ends_at(last: int) -> bool:
+        return room.saturated(last) or all(room.turned(last, *pair) for pair in zip(*measures))
+
+    if ends_at(room.extend(path)[-1]):
+        return path, measures
+    for lams in decades_below(path.lams):
+        try:
+            more = problem.path(lams)
+            path, measures = Path(path.fits + more.fits), np.concatenate([measures, measure(more)], axis=-1)
+        except ConvergenceError as error:
+            raise ConvergenceError(
+                f"a lam below {path.lams[-1]:g} may be better, but {error}. Pass lams to limit the search", error.fit
+            ) from error
+        if (last := next(filter(ends_at, room.extend(more)), None)) is not None:
+            return Path(path.fits[: last + 1]), measures[..., : last + 1]
+    return path, measures
+
+
 def tune(
     problem: Problem,
     criterion: str = "cv",
-    lams: ArrayLike | None = None,
+    lams: ArrayLike | int | None = None,
     sigma: float | None = None,
     cv: Any = None,
     groups: Any = None,
@@ -105,9 +134,11 @@ def tune(
     """Choose lam along a path, for any K.
 
     Args:
-        criterion: "cv" is the mean held-out deviance, and "loo" its approximation from the exact leverages.
+        criterion: "cv" is the mean held-out deviance, and "loo" is leave-one-out, to within a few percent.
             "sure", or "cp", is RSS + sigma^2 (2 df - n). "aic" and "bic" are the deviance plus 2 df or log(n) df,
             with RSS / sigma^2 as the squared loss's deviance. "gcv" is the mean deviance over (1 - df / n)^2.
+        lams: the values to try, or the length of `problem.grid()`. That grid, which is the default, is continued
+            at the same spacing until the curve has turned or the fit has saturated.
         sigma: the noise level for SURE, AIC and BIC. By default it is estimated by least squares.
         cv: a number of shuffled folds, a scikit-learn splitter, or a list of (train, test) rows. The default is
             5 folds, or with at most 10 `groups`, one for each. Centring and scaling happen inside each fold.
@@ -120,6 +151,9 @@ def tune(
     >>> (tuned.fit_1se.coef != 0).tolist()
     [True, False, False, False, False]
     """
+    require_problem(problem)
+    if score is not None:
+        require_function(score, "score", "(y, predicted_mean)")
     if (criterion := str(criterion).lower()) not in CRITERIA:
         raise ValueError(f"criterion must be one of {CRITERIA}, not {criterion!r}")
     if criterion != "cv" and any(option is not None for option in (cv, groups, score)):
@@ -129,11 +163,23 @@ def tune(
     variance = 1.0
     if criterion in ("sure", "cp", "aic", "bic") and problem.loss.name == "squared":
         variance = (estimate_sigma(problem) if sigma is None else as_scale(sigma, "sigma", positive=True)) ** 2
-    path = problem.path(lams)
-    if criterion == "cv":
-        curve, stderr = cross_validate(problem, path.lams, cv, groups, score, rng, n_jobs)
+    folds = make_folds(problem, cv, groups, rng) if criterion == "cv" else []
+
+    def measure(path: Path) -> Array:
+        """Curves, and then their standard errors. A score follows the deviance, since alone it can be flat."""
+        if criterion == "cv":
+            return np.array(cross_validate(problem, path.lams, folds, score, n_jobs))
+        if criterion == "loo":
+            return np.array(leave_one_out(path, n_jobs))[:, None]
+        return np.array([_criterion(fit, criterion, variance) for fit in path]).T[:, None]
+
+    if lams is None or isinstance(lams, Integral):
+        path, measures = _deepened(problem, 100 if lams is None else as_count(lams, "lams"), measure)
     else:
-        curve, stderr = np.array([_criterion(fit, criterion, variance) for fit in path]).T
+        measures = measure(path := problem.path(plain(lams)))
+    curve, stderr = measures[:, -1]
     if not np.isfinite(curve).any():
         raise ValueError(f'the {criterion} criterion is not finite at any lam; try larger lams, or criterion="sure"')
+    # Any fit of the path may be picked by looking at the curve.
+    path = Path(tuple(fit._marked("lam was tuned on this y") for fit in path))
     return Tuning(criterion, path, frozen(curve), frozen(stderr))

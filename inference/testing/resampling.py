@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtr
 
+from polarfit.inference.arguments import require_fit, require_problem
 from polarfit.inference.parallel import run_random_jobs
 from polarfit.inference.risk.degrees import observations
-from polarfit.inference.risk.folds import on_rows
+from polarfit.inference.risk.folds import on_rows, strata
+from polarfit.inference.risk.grids import Room, decades_below
 from polarfit.inference.risk.tuning import tune
 from polarfit.penalties.arrays import Array, as_count, as_fraction, as_scale, as_weights
 from polarfit.penalties.factors.intervals import Intervals
@@ -35,6 +38,7 @@ def relaxed_fit(fit: Fit) -> Fit:
     >>> relaxed_fit(pf.Problem(None, [0, 1, 9], pf.fused_lasso(3)).solve(2)).coef.round(12)
     array([0.5, 0.5, 9. ])
     """
+    require_fit(fit)
     form, face = fit.problem.form, fit.witness().face
     rows = face.rows.tocsr()[face.compliance == 0] @ form.M
     lowered = Lowered(form.dim, Triplets.of(rows), (Intervals.free(rows.shape[0]),), True)
@@ -43,10 +47,10 @@ def relaxed_fit(fit: Fit) -> Fit:
 
 
 def _half(problem: Problem, rng: np.random.Generator) -> tuple[Array, Array]:
-    """A random half of the rows that carry weight, and the others. Classes keep their proportions."""
+    """A random half of the rows that carry weight, and the others. Classes and events keep their proportions."""
     rows = rng.permutation(np.flatnonzero(problem.loss.weights))
-    if problem.loss.classes is not None:
-        rows = rows[np.argsort(problem.y[rows], kind="stable")]
+    if (kinds := strata(problem)) is not None:
+        rows = rows[np.argsort(kinds[rows], kind="stable")]
     return np.sort(rows[1::2]), np.sort(rows[::2])
 
 
@@ -59,7 +63,7 @@ def _split_p_values(problem: Problem, lam: float | None, rng: np.random.Generato
     half, ratio = on_rows(problem, first)
     folds = [(np.setdiff1d(first, test), test) for test in np.array_split(rng.permutation(first), 5)]
     fit = (
-        tune(half, lams=half.grid(30), cv=folds if half.n == problem.n else 5, rng=rng).fit
+        tune(half, lams=30, cv=folds if half.n == problem.n else 5, rng=rng).fit
         if lam is None
         else half.solve(ratio * lam)
     )
@@ -99,6 +103,7 @@ def multi_split(
     >>> (multi_split(problem, lam=10, splits=10, rng=0).p_value < 0.05).tolist()
     [True, False, False]
     """
+    require_problem(problem)
     if problem.loss.name != "squared" or not problem.loss.is_vector:
         raise ValueError("multi_split assumes the squared loss with one response; stability_selection takes any loss")
     if observations(problem) < 10:
@@ -145,6 +150,26 @@ def _subsample_selections(problem: Problem, lams: Array, rng: np.random.Generato
     return np.array([_selected(fit) for fit in half.path(ratio * lams)])
 
 
+def _sparse_lams(problem: Problem, allowed: float, rng: np.random.Generator) -> Array:
+    """From lambda_max down, until a half-sample has selected more than `allowed` variables, or has saturated."""
+    half, ratio = on_rows(problem, _half(problem, rng)[0])
+    grid, room, chosen = problem.grid(25, 0.05), Room(half), np.zeros(problem.p, dtype=bool)
+    lams: list[float] = []
+    for stretch in chain([grid], decades_below(grid)):
+        path = half.path(ratio * stretch)
+        room.extend(path)
+        for lam, fit in zip(stretch, path):
+            # The first variables to enter stay, however many they are.
+            limit = max(allowed, chosen.sum()) if chosen.any() else problem.p
+            chosen |= _selected(fit)
+            if chosen.sum() > limit:
+                return np.array(lams)
+            lams.append(lam)
+        if chosen.all() or room.saturated(len(lams) - 1):
+            break
+    return np.array(lams)
+
+
 def stability_selection(
     problem: Problem,
     lams: ArrayLike | None = None,
@@ -163,14 +188,12 @@ def stability_selection(
     >>> stability_selection(pf.Problem(X[:, :20], 2 * X[:, 0] + X[:, 20], pf.lasso(20)), rng=0).selected
     [0]
     """
+    require_problem(problem)
     if as_fraction(threshold, "threshold") <= 0.5:
         raise ValueError(f"threshold must be above 0.5, but is {threshold}")
     rng = np.random.default_rng(rng)
     if lams is None:
-        lams = problem.grid(25, 0.05)
-        counts = np.logical_or.accumulate(_subsample_selections(problem, lams, rng)).sum(axis=1)
-        allowed = max(np.sqrt((2 * threshold - 1) * problem.p), counts[counts > 0].min(initial=problem.p))
-        lams = lams[counts <= allowed]
+        lams = _sparse_lams(problem, np.sqrt((2 * threshold - 1) * problem.p), rng)
     lams = as_weights(np.atleast_1d(lams), "lams", infinite=False)
     job = partial(_subsample_selections, problem, lams)
     chosen = np.array(run_random_jobs(job, as_count(subsamples, "subsamples"), rng, n_jobs, "subsamples"))

@@ -1,0 +1,28 @@
+"""Refuse an argument of the wrong kind."""
+
+from typing import Any
+
+from polarfit.penalties.sets.base import ConvexSet
+from polarfit.problems.fit import Fit
+from polarfit.problems.problem import Problem
+
+
+def require_problem(problem: Any) -> None:
+    if not isinstance(problem, Problem):
+        hint = "; pass fit.problem" if isinstance(problem, Fit) else ""
+        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}{hint}")
+
+
+def require_fit(fit: Any) -> None:
+    if not isinstance(fit, Fit):
+        raise TypeError(f"fit must be a Fit, from problem.solve(lam), path[i] or tuning.fit, not {type(fit).__name__}")
+
+
+def require_set(K: Any, name: str = "K") -> None:
+    if not isinstance(K, ConvexSet):
+        raise TypeError(f"{name} must be a convex set, not {type(K).__name__}")
+
+
+def require_function(function: Any, name: str, of: str) -> None:
+    if not callable(function):
+        raise TypeError(f"{name} must be a function of {of}, not {type(function).__name__}")

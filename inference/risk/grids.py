@@ -1,0 +1,88 @@
+"""Continue a default grid of lam for as long as a smaller lam can matter."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from polarfit.penalties.arrays import EPS, Array
+from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
+from polarfit.problems.fit import Fit
+from polarfit.problems.path import Path
+from polarfit.problems.problem import Problem
+
+# A curve has turned once the fit has spent all but this share of the room that it had at the best lam.
+_SHARE_LEFT = 0.1
+# A gain of less than this many standard errors does not move the best lam.
+_FAINT_GAIN = 0.01
+# A deviance that keeps this share of its value over a decade of lam may be near a positive floor.
+_STALLED = 0.5
+# No test could tell two likelihoods apart whose deviances differ by this much.
+_FAINT_DEVIANCE = 0.01
+# Round-off in a deviance, relative to itself, and in an exact fit's, relative to the null model's.
+_ROUND_OFF, _EXACT_FIT = 1e-12, 1e-20
+# With no fit at lam = 0, the one at this share of the current lam stands in for it.
+_NEARLY_UNPENALIZED = 1e-6
+
+
+def decades_below(lams: Array) -> Iterator[Array]:
+    """The continuation of a geometric grid, a decade at a time, down to the round-off of its first value."""
+    step = lams[1] / lams[0] if len(lams) > 1 else 0.1
+    steps, last = step ** np.arange(1, np.ceil(np.log(0.1) / np.log(step)) + 1), lams[-1]
+    while last > EPS * lams[0]:
+        yield last * steps
+        last *= steps[-1]
+
+
+def _deviance(fit: Fit) -> float:
+    """With the ridge, so that it never rises as lam falls."""
+    objective, coef = fit.problem.objective, fit.x[: fit.problem.coef_count]
+    return float(objective.loss.deviances(objective.predictor(fit.x)).sum() + objective.ridge * coef @ coef)
+
+
+class Room:
+    """How far the deviance could still fall below that of each fit along a path.
+
+    A curve alone cannot tell its minimum from a plateau, on which the large columns are in and the small ones
+    have yet to enter. The room can, since it stays large on a plateau.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.lams, self.deviances = problem, np.zeros(0), np.zeros(0)
+        self._floor: float | None = None
+
+    def extend(self, path: Path) -> range:
+        """Take in fits at smaller lams. Returns their positions."""
+        self.lams = np.append(self.lams, path.lams)
+        self.deviances = np.append(self.deviances, [_deviance(fit) for fit in path])
+        return range(len(self.lams) - len(path), len(self.lams))
+
+    def _least_deviance(self, lam: float) -> float:
+        try:
+            try:
+                return _deviance(self.problem.solve(0))
+            except NoMinimizerError:
+                return _deviance(self.problem.solve(_NEARLY_UNPENALIZED * lam))
+        except ConvergenceError:
+            return 0.0  # a lower bound, which can only lengthen the search
+
+    def _up_to(self, last: int) -> Array:
+        """The room at each fit. The unpenalized fit can be costly, so 0 stands in until the deviance stalls."""
+        earlier = self.deviances[self.lams >= 10 * self.lams[last]]
+        if self._floor is None and len(earlier) and self.deviances[last] > _STALLED * earlier[-1]:
+            self._floor = self._least_deviance(self.lams[last])
+        return self.deviances[: last + 1] - (self._floor or 0.0)
+
+    def saturated(self, last: int) -> bool:
+        """Whether every smaller lam gives the same fit, for all purposes."""
+        loss, room = self.problem.loss, self._up_to(last)[last]
+        if loss.divergence is not None and room <= _FAINT_DEVIANCE * loss.weights.sum() / self.problem.observations:
+            return True
+        return bool(room <= _ROUND_OFF * self.deviances[last] + _EXACT_FIT * self.deviances[0])
+
+    def turned(self, last: int, curve: Array, stderr: Array) -> bool:
+        """Whether the curve has stopped improving, while the fit went most of the way to the unpenalized one."""
+        curve = np.where(np.isnan(curve), np.inf, curve)[: last + 1]
+        best = int(np.argmin(curve))
+        spread = stderr[best] if np.isfinite(stderr[best]) else _FAINT_GAIN * abs(curve[best])
+        room = self._up_to(last)
+        return bool(room[last] <= _SHARE_LEFT * room[np.argmax(curve <= curve[best] + _FAINT_GAIN * spread)])
