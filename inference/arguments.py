@@ -1,4 +1,4 @@
-"""Refuse an argument of the wrong kind."""
+"""Refuse an argument of the wrong kind, or one that voids the inference."""
 
 from typing import Any
 
@@ -26,3 +26,13 @@ def require_set(K: Any, name: str = "K") -> None:
 def require_function(function: Any, name: str, of: str) -> None:
     if not callable(function):
         raise TypeError(f"{name} must be a function of {of}, not {type(function).__name__}")
+
+
+def require_fixed_model(problem: Any, call: str) -> None:
+    """A null distribution holds only for weights and a model that were fixed before y was seen."""
+    require_problem(problem)
+    if problem.chosen_from_y:
+        raise ValueError(
+            f"{problem.chosen_from_y}, which voids {call}. Run it on a problem whose K and ridge were fixed "
+            "in advance, such as lasso(p), or lasso(p, weights) with weights from other data"
+        )

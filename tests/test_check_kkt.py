@@ -21,7 +21,7 @@ WITH_ONES = pf.Problem(X.assign(one=1), y, pf.lasso(P + 1)).solve(LAM).coef
         (PLAIN, PLAIN.solve(LAM / N).coef, None, "factor of 1/n"),
         (PLAIN, PLAIN.solve(2 * LAM).coef, None, "factor of 2"),
         (PLAIN, PLAIN.solve(1.3 * LAM).coef, None, "lam = 5.2; that is a factor of 1.3"),
-        (CENTRED.replace(y=y / 5), np.zeros(P), None, "1/n"),
+        (CENTRED.replace(y=y / 5), np.zeros(P), None, "should be nonzero"),
         (PLAIN, CENTRED.solve(LAM).coef, None, "hidden intercept"),
         (CENTRED, PLAIN.solve(LAM).coef, None, "intercept is missing"),
         (CENTRED, CENTRED.solve(LAM).coef, 0.0, "intercept is wrong"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,9 +12,27 @@ from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.named.coordinates import lasso
 from polarfit.penalties.sets.algebra import product
+from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem
 
 Reading = tuple[str, Problem, Array]
+
+# A misreading explains the coefficients only if its solution is this much closer to them than the true one.
+_CLOSER = 0.02
+# The residual of an unfinished solver is at most this share of the penalty's pull. A wrong penalty leaves more.
+_UNFINISHED = 0.02
+# A relative difference below this is round-off, and one above _MATCH rules a convention for lam out.
+_ROUND_OFF, _MATCH = 1e-9, 1e-3
+# A penalty below this share of the loss's scale is the round-off of 0.
+_NO_PENALTY = 1e-13
+
+
+class _Finding(NamedTuple):
+    """Ordered by how much it assumes: a lam that no convention gives, and then the number of faults."""
+
+    fitted_lam: bool
+    faults: int
+    text: str
 
 
 def _penalized_intercept(problem: Problem, coef: Array, intercept: Array) -> Reading:
@@ -88,43 +107,90 @@ def _factors(n: int) -> dict[str, float]:
     }
 
 
-def diagnose(
-    problem: Problem,
-    lam: float,
-    coef: Array,
-    intercept: Array | None,
-    tolerance: float,
-    passes: Callable[[Candidate], bool],
-) -> str | None:
-    """Describe the first misreading under which the coefficients pass the whole check, if there is one."""
+def _distance(x: Array, fit: Fit) -> float:
+    """The relative difference of X b, which has a meaning where b is not unique."""
+    problem = fit.problem
+    given, best = (problem.design.apply(at[: problem.coef_count].reshape(problem.p, -1)) for at in (x, fit.x))
+    return largest(given - best) / (max(largest(given), largest(best)) or 1)
+
+
+def _is_telling(fit: Fit, fitted_lam: bool) -> bool:
+    """Whether matching this solution is evidence. Nearly every problem has the solution 0 at some lam."""
+    coef = np.abs(fit.x[: fit.problem.coef_count])
+    if fitted_lam and len(np.unique(np.round(coef[coef > 0] / largest(coef) / _ROUND_OFF))) < 2:
+        return False  # a lam can be found to match any one number
+    if not fit.lam or fit.problem.form.C.conic:
+        return bool(coef.any())
+    return fit.lam * fit.penalty > _NO_PENALTY * fit.problem.program.value_unit
+
+
+def _trials(variant: Problem, lam: float, estimate: float) -> Iterator[tuple[str | None, float]]:
+    """The values of lam at which the coefficients may be optimal, each with the name of its factor or None."""
+    if variant.form.C.conic:
+        yield "", lam
+    elif np.isfinite(estimate):
+        near = {
+            name: f for name, f in _factors(variant.observations).items() if abs(estimate - f * lam) <= _MATCH * f * lam
+        }
+        for factor in set(near.values()):
+            # With few rows, two conventions can give one factor.
+            names = [name for name in near if near[name] == factor]
+            yield names[0] if len(names) == 1 or "" in names else f"{factor:.6g}", factor * lam
+        if not lam:
+            yield "", lam
+        yield None, max(estimate, 0.0)
+
+
+def _findings(
+    exact: Fit, coef: Array, intercept: Array | None, tolerance: float, passes: Callable[[Candidate], bool]
+) -> Iterator[_Finding]:
+    problem, lam = exact.problem, exact.lam
+    miss = _distance(solver_variables(problem, coef, None), exact)
     for how, variant, read in _readings(problem, lam, coef, intercept):
         x = solver_variables(variant, read, None)
-        given = Candidate(variant, lam, x)
-        estimate = given.matching_lam
-        if not how and intercept is not None and problem.intercept and passes(given):
-            best = variant.intercepts(x)
-            return f"The coefficients are optimal, but the intercept is wrong: it should be {np.round(best, 8)}."
-        # Coefficients with no penalty are optimal for a whole range of lam, so only the likeliest one is tried.
-        unpenalized = np.isnan(estimate)
-        if unpenalized and how:
-            continue
-        named = {
-            name: factor * lam
-            for name, factor in _factors(problem.observations).items()
-            if (factor == problem.observations if unpenalized else abs(estimate - factor * lam) <= 1e-3 * factor * lam)
-        }
-        if how and variant.form.C.conic:
-            named = {"": lam}
-        trials = [*named.items(), *([(None, max(estimate, 0.0))] if not unpenalized else [])]
-        for name, other_lam in trials:
+        for name, other_lam in _trials(variant, lam, Candidate(variant, lam, x).matching_lam):
             candidate = Candidate(variant, other_lam, x)
             with suppress(ConvergenceError, ValueError):
-                if (how or name != "") and largest(candidate.stationarity) <= tolerance and passes(candidate):
+                if not (how or name != "") or largest(candidate.stationarity) > tolerance or not passes(candidate):
+                    continue
+                fit = variant.solve(other_lam)
+                if not _is_telling(fit, name is None) or _distance(x, fit) > _CLOSER * miss:
+                    continue
+                text = f"The coefficients are optimal {how}".strip()
+                if name != "":
                     ratio = f"{other_lam / lam:.6g}" if name is None and lam else name
-                    text = f"The coefficients are optimal {how}".strip()
-                    if name == "":
-                        return text + "."
-                    return f"{text}{',' * bool(how)} at lam = {other_lam:.6g}" + (
-                        f"; that is a factor of {ratio}." if ratio else "."
+                    text += f"{',' * bool(how)} at lam = {other_lam:.6g}" + f"; that is a factor of {ratio}" * bool(
+                        ratio
                     )
-    return None
+                yield _Finding(name is None, bool(how) + how.count(", ") + (name != ""), text + ".")
+                break
+
+
+def _unfinished(given: Candidate, exact: Fit, tolerance: float) -> str | None:
+    """Say so if the coefficients nearly solve the problem, and by more than a wrong penalty would."""
+    problem, residual = exact.problem, largest(given.stationarity)
+    if not given.x[: problem.coef_count].any():
+        return None  # any lam that is too large gives these too
+    pull = largest(Candidate(problem, 0.0, exact.x[: len(given.x)]).stationarity)
+    if residual > _UNFINISHED * (min(pull, 1.0) if pull > tolerance else 1.0):
+        return None
+    return (
+        f"The conditions are nearly met (stationarity {residual:.1e}), and no usual misreading fits better: "
+        "the solver has probably not converged."
+    )
+
+
+def diagnose(
+    exact: Fit, coef: Array, intercept: Array | None, tolerance: float, passes: Callable[[Candidate], bool]
+) -> str | None:
+    """Describe the simplest misreading under which the coefficients pass the whole check, if the data single it out."""
+    problem = exact.problem
+    given = Candidate(problem, exact.lam, solver_variables(problem, coef, None))
+    if intercept is not None and problem.intercept and passes(given):
+        best = problem.intercepts(given.x)
+        return f"The coefficients are optimal, but the intercept is wrong: it should be {np.round(best, 8)}."
+    if not (found := sorted(_findings(exact, coef, intercept, tolerance, passes))):
+        return _unfinished(given, exact, tolerance)
+    if len(found) > 1 and found[0][:2] == found[1][:2]:
+        return "The coefficients solve more than one other problem, and these data cannot tell which was meant."
+    return found[0].text

@@ -150,7 +150,7 @@ def report(exact: Fit, coef: Array, intercept: Array | None, tolerance: float, e
         def passes(other: Candidate) -> bool:
             return _judge(other, other.problem.solve(other.lam), tolerance)[0]
 
-        diagnosis = diagnose(problem, lam, coef, intercept, tolerance, passes)
+        diagnosis = diagnose(exact, coef, intercept, tolerance, passes)
         diagnosis = diagnosis or _support_diagnosis(table, candidate, exact, tolerance)
     lightest = problem.loss.weights.min() if problem.summarizes is None else 0
     bound = float(np.sqrt(2 * gap / lightest)) if problem.loss.name == "squared" and lightest else None

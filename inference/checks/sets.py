@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 
+from polarfit.inference.arguments import require_function, require_set
 from polarfit.inference.checks.verdict import Verdict
 from polarfit.inference.risk.degrees import degrees_of_freedom
 from polarfit.penalties.arrays import Array, as_count, as_scale, largest
@@ -73,7 +75,7 @@ def _optimal_value(problem: cp.Problem) -> float:
 
 def _description_properties(K: Atom) -> Iterator[tuple[str, Property]]:
     def against_membership(project: Callable[[Array], Any]) -> Property:
-        return lambda y: (project(y.copy()) / largest(y), K.descriptions[1].project(y) / largest(y))
+        return lambda y: (project(y.copy()) / (largest(y) or 1), K.descriptions[1].project(y) / (largest(y) or 1))
 
     yield "penalty is the support function of membership", against_membership(lambda y: K.descriptions[0].project(y))
     if type(K).projection is not Atom.projection:
@@ -106,6 +108,10 @@ def _properties(K: ConvexSet) -> Iterator[tuple[str, Property]]:
     yield "df agrees with finite differences", divergence
 
 
+def _is_finite(K: ConvexSet, y: Array) -> tuple[bool, bool]:
+    return bool(np.isfinite(K.project(y)).all()), True
+
+
 def check_set(K: ConvexSet, trials: int = 4, rng: Any = 0) -> PropertyReport:
     """Test a set, such as your own `Atom`, at random points of several sizes.
 
@@ -115,15 +121,17 @@ def check_set(K: ConvexSet, trials: int = 4, rng: Any = 0) -> PropertyReport:
     >>> check_set(pf.Ball(2)).ok
     True
     """
-    if not isinstance(K, ConvexSet):
-        raise TypeError(f"K must be a convex set, not {type(K).__name__}")
+    require_set(K)
     sizes = np.geomspace(0.3, 30, as_count(trials, "trials"))
     points = sizes[:, None] * np.random.default_rng(rng).normal(size=(trials, K.dim))
-    rows = [
-        try_property(*item, points, _TOLERANCE) for item in (_description_properties(K) if isinstance(K, Atom) else ())
-    ]
+    # A projection that divides by a norm fails only where a block is 0 or tied.
+    last, place = points[-1], np.arange(K.dim)
+    special = [0 * last, last * (place < K.dim // 2), last * (place == K.dim - 1), np.full(K.dim, last[0])]
+    described = _description_properties(K) if isinstance(K, Atom) else ()
+    rows = [try_property(*item, [*points, *special], _TOLERANCE) for item in described]
     if all(row["ok"] for row in rows):
         rows += [try_property(*item, points, _TOLERANCE) for item in _properties(K)]
+        rows.append(try_property("zeros and ties have a projection", partial(_is_finite, K), special, _TOLERANCE))
     return PropertyReport(f"check_set({K!r})", pd.DataFrame(rows).set_index("property"))
 
 
@@ -138,15 +146,18 @@ def check_prox(
     >>> check_prox(lambda v, t: np.sign(v) * np.maximum(np.abs(v) - t, 0), pf.lasso(4)).ok
     True
     """
-    if not (callable(prox) and isinstance(K, ConvexSet)):
-        raise TypeError("check_prox takes a function of (v, t), and then a convex set")
+    require_function(prox, "prox", "(v, t)")
+    require_set(K)
     rng, tolerance = np.random.default_rng(rng), as_scale(tolerance, "tolerance", positive=True)
     draws = rng.normal(size=(6, K.dim)) * np.geomspace(0.3, 10, 6)[:, None]
+    # A formula that divides by a norm or by t gives NaN only where they vanish.
+    sparse = [0 * draws[0], *(draws[-1] * (np.arange(K.dim) == end) for end in (0, K.dim - 1))]
     inputs = {
         "t = 1": [(v, 1.0) for v in draws],
         "other steps": [(v, t) for v in draws for t in (0.3, 4.0)],
-        "t = 0": [(v, 0.0) for v in draws[-2:]],
-        "zeros in v": [(v * (rng.random(K.dim) < share), 0.5) for v in draws for share in (0.5, 0)],
+        "t = 0": [(v, 0.0) for v in (*draws[-2:], np.ones(K.dim))],
+        "zeros in v": [(v * (rng.random(K.dim) < share), 0.5) for v in draws for share in (0.5, 0)]
+        + [(v, t) for v in sparse for t in (0.5, 0.0)],
         "ties in v": [(np.round(v) + 0.0, 1.0) for v in draws]
         + [(np.full(K.dim, level), 0.5) for level in (-3.0, 3.0)],
         "v on the boundary of t K": [(K.project(3 * v), 1.0) for v in draws[-3:]],

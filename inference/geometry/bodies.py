@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from polarfit.inference.arguments import require_set
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry import closed_forms
 from polarfit.inference.geometry.monte_carlo import Effort, Sampler, average, chunk_for, face_polynomials
@@ -13,11 +14,6 @@ from polarfit.penalties.arrays import Array, as_scale
 from polarfit.penalties.sets.base import ConvexSet
 
 MOST_DIMENSIONS = 12
-
-
-def require_set(K: Any) -> None:
-    if not isinstance(K, ConvexSet):
-        raise TypeError(f"K must be a convex set, not {type(K).__name__}")
 
 
 def _finite(values: Any, K: ConvexSet) -> Any:

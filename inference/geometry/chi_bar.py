@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import linalg, sparse, stats
 
+from polarfit.inference.arguments import require_fixed_model
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry.cones import require_cone, weighted_sums
 from polarfit.inference.geometry.monte_carlo import Effort
@@ -109,6 +110,7 @@ def cone_test(
     >>> round(cone_test(pf.Problem(None, [2, -1, -3], pf.nonnegative(3)), sigma=1).p_value, 6)
     0.100496
     """
+    require_fixed_model(problem, "cone_test")
     require_gaussian(problem, "cone_test")
     require_cone(K := problem.penalty_set)
     if problem.ridge:

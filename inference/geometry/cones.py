@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, stats
 
+from polarfit.inference.arguments import require_set
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry import closed_forms
-from polarfit.inference.geometry.bodies import require_set
 from polarfit.inference.geometry.monte_carlo import Effort, average, chunk_for, face_polynomials
 from polarfit.penalties.arrays import Array, as_count, as_vector, largest
 from polarfit.penalties.sets.base import ConvexSet
@@ -50,7 +50,7 @@ def chi_bar_weights(cone: ConvexSet, rng: Any = None, precision: float = 0.006, 
     >>> 24 * chi_bar_weights(pf.isotonic(4).polar()).value
     array([ 0.,  6., 11.,  6.,  1.])
     """
-    require_set(cone)
+    require_set(cone, "cone")
     if (known := closed_forms.cone_weights(cone)) is not None:
         return Estimate.exact(known)
     chunk_for(cone.dim)
@@ -103,7 +103,7 @@ def statistical_dimension(
     >>> round(statistical_dimension(pf.lasso(100), at=np.arange(100) < 10, rng=0).value / 10)
     3
     """
-    require_set(cone)
+    require_set(cone, "cone")
     effort = Effort(precision, rng, n_jobs)
     if at is not None:
         b = as_vector(np.ravel(at), "at", cone.dim)

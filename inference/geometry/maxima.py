@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import integrate, optimize, special
 
+from polarfit.inference.arguments import require_function, require_set
 from polarfit.inference.estimate import Estimate
-from polarfit.inference.geometry.bodies import require_set
 from polarfit.inference.geometry.closed_forms import ball_volume
 from polarfit.inference.geometry.cones import weighted_sums
 from polarfit.inference.geometry.monte_carlo import Effort
@@ -90,7 +90,7 @@ def cone_curvatures(cone: ConvexSet, rng: Any = None, precision: float = 0.006, 
     >>> (cone_curvatures(pf.Orthant(3)).value / [1, np.pi, np.pi]).round(12)
     array([1.  , 0.75, 0.5 ])
     """
-    require_set(cone)
+    require_set(cone, "cone")
     spheres = [np.pad(sphere_curvatures(k), (0, cone.dim - k)) for k in range(1, cone.dim + 1)]
     return weighted_sums(cone, np.array([np.zeros(cone.dim), *spheres]).T, Effort(precision, rng, n_jobs))
 
@@ -108,6 +108,7 @@ def curve_curvatures(x: Callable[[float], ArrayLike], start: float, stop: float,
     >>> curve_curvatures(lambda t: [np.cos(t), np.sin(t)], 0, 1).round(8)
     array([1., 1.])
     """
+    require_function(x, "x", "t")
     step = 1e-6 * as_scale(stop - start, "stop - start", positive=True)
 
     def speed(t: float) -> float:
@@ -126,6 +127,7 @@ def critical_radius(x: Callable[..., ArrayLike], *ranges: tuple[float, float], a
     >>> round(critical_radius(lambda t: [2 * np.cos(t), np.sin(t)], (0, 2 * np.pi)), 3)
     0.5
     """
+    require_function(x, "x", "one to three numbers")
     if not 1 <= len(ranges) <= 3:
         raise ValueError("give a range (start, stop) for each of the one to three arguments of x")
     spans, count = np.ptp(ranges, axis=1), round(1000 ** (1 / len(ranges)))

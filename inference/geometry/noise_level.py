@@ -1,10 +1,12 @@
 """The lam that the theory recommends: twice the gauge that noise alone is likely to reach."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from polarfit.inference.arguments import require_set
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry.bodies import gaussian_width
 from polarfit.inference.geometry.monte_carlo import Effort, draw
@@ -14,24 +16,27 @@ from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.spectral import SingularValueBall
 from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.decompositions import FromLowered
 from polarfit.problems.problem import Problem
 
 
-def noise_problem(X: Any, K: ConvexSet, intercept: bool = False) -> Problem:
+def noise_problem(X: Any, K: Any, intercept: bool = False) -> Problem:
+    require_set(K)
+    if X is not None and not np.shape(X):
+        raise TypeError(f"X must be a matrix or None, not {type(X).__name__}")
     return Problem(X, np.zeros(K.dim if X is None else np.shape(X)[0]), K, intercept=intercept)
 
 
 def _reduced(problem: Problem) -> tuple[Array, ConvexSet]:
     """The design with its unpenalized directions projected out, and the set on its columns."""
-    if (
-        found := residualized(problem.form, problem.least_squares_data("theoretical_lambda")[0])
-    ) is None or problem.form.C.conic:
+    X = problem.with_ridge(0).least_squares_data("theoretical_lambda", stacked=True)[0]
+    if problem.form.C.conic or (found := residualized(problem.form, X)) is None:
         raise ValueError(f"the theory needs a norm or a seminorm, which the penalty of {problem.K!r} is not")
     X, geometry = found
     if not isinstance(geometry, ProductGeometry):
-        return X, problem.K
+        return X, problem.penalty_set
     return X, FromLowered(
         Lowered.combine([Lowered.of(f) for f in problem.form.C.factors], side_by_side=True), repr(problem.K)
     )
@@ -80,8 +85,8 @@ def concentration_lam(width: Estimate, radius: float, sigma: float, delta: float
 
 def theoretical_lambda(
     X: Any,
-    K: ConvexSet,
-    sigma: float,
+    K: ConvexSet | float | None = None,
+    sigma: float | None = None,
     delta: float = 0.05,
     intercept: bool = False,
     method: str = "concentration",
@@ -91,6 +96,9 @@ def theoretical_lambda(
 ) -> Estimate:
     """A lam that is at least 2 gauge(X' noise) with probability 1 - delta, for a norm or seminorm. It needs no y.
 
+    Call it as `theoretical_lambda(problem, sigma)`, which follows the problem's intercept, standardization and
+    sample weights, or as `theoretical_lambda(X, K, sigma)`.
+
     "concentration" gives 2 sigma (W + R sqrt(2 log(1 / delta))), with W the Gaussian width of X @ K.polar() and R
     its radius or a bound on it. "quantile" simulates the gauge itself, and gives a smaller lam.
 
@@ -98,10 +106,19 @@ def theoretical_lambda(
     >>> round(theoretical_lambda(None, pf.lasso(100), sigma=1).value, 5)
     10.38941
     """
+    if not isinstance(X, Problem):
+        problem = noise_problem(X, K, intercept)
+    elif intercept or isinstance(K, ConvexSet) or (K is not None and sigma is not None):
+        raise TypeError("a Problem has its own K and intercept; call theoretical_lambda(problem, sigma, delta=...)")
+    else:
+        problem, sigma = X, sigma if K is None else K
+    if sigma is None:
+        raise TypeError("theoretical_lambda needs sigma, the standard deviation of the noise")
+    phrase, effort = source(sigma), Effort(precision, rng, n_jobs)
     sigma, delta = as_scale(sigma, "sigma", positive=True), as_fraction(delta, "delta")
-    problem, effort = noise_problem(X, K, intercept), Effort(precision, rng, n_jobs)
     if method == "concentration":
-        return concentration_lam(*concentration_terms(problem, effort)[:2], sigma, delta)
+        found = concentration_lam(*concentration_terms(problem, effort)[:2], sigma, delta)
+        return replace(found, value=chosen(found.value, phrase))
     if method != "quantile":
         raise ValueError(f'method must be "concentration" or "quantile", not {method!r}')
     if delta < 1e-4:
@@ -109,4 +126,4 @@ def theoretical_lambda(
     gauges = 2 * sigma * draw(partial(_noise_gauges, *_reduced(problem)), int(100 / min(delta, 1 - delta)), effort)
     wobble = 2 * np.sqrt(delta * (1 - delta) / len(gauges))
     low, value, high = np.quantile(gauges, 1 - delta + wobble * np.array([-1, 0, 1]))
-    return Estimate(float(value), float(high - low) / 4, len(gauges))
+    return Estimate(chosen(float(value), phrase), float(high - low) / 4, len(gauges))

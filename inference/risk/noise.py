@@ -9,6 +9,7 @@ from polarfit.inference.risk.degrees import (
     require_gaussian,
     residual_sum_of_squares,
 )
+from polarfit.penalties.provenance import chosen
 from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem
 
@@ -54,4 +55,5 @@ def estimate_sigma(source: Problem | Fit) -> float:
     require_gaussian(source.problem, "the estimate of sigma")
     if freedom < 1:
         raise ValueError("the fit leaves no residual degrees of freedom to estimate sigma; use a larger lam")
-    return float(np.sqrt(residual_sum_of_squares(source) / freedom))
+    # Unlike the residual of least squares, this one depends on X'y, and so would a lam that is set from it.
+    return chosen(float(np.sqrt(residual_sum_of_squares(source) / freedom)), "estimate_sigma(fit) took sigma from y")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
+from polarfit.inference.arguments import require_fixed_model
 from polarfit.inference.risk.noise import least_squares_noise
 from polarfit.penalties.arrays import Array, as_count, as_scale
 from polarfit.problems.data import names
@@ -17,8 +18,7 @@ from polarfit.problems.problem import Problem
 
 def lasso_data(problem: Problem, test: str) -> tuple[Array, Array, Array]:
     """X, y and the weights of a lasso problem. Any other problem is refused, with the call that suits it."""
-    if not isinstance(problem, Problem):
-        raise TypeError(f"{test} takes a Problem, not {type(problem).__name__}")
+    require_fixed_model(problem, test)
     if problem.loss.name != "squared" or not problem.loss.is_vector:
         raise ValueError(f"{test} assumes the squared loss with one response; stability_selection works with any loss")
     bounds = lasso_bounds(problem)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 from scipy.special import expit, logsumexp
 
+from polarfit.inference.arguments import require_fixed_model
 from polarfit.inference.testing.maximizer import Geometry, residualized
 from polarfit.penalties.arrays import Array, as_scale, largest
 from polarfit.problems.problem import Problem
@@ -93,8 +94,7 @@ def kac_rice_test(problem: Problem, sigma: float) -> TestResult:
     >>> round(kac_rice_test(pf.Problem(None, [1, 3, 2, 6], pf.fused_lasso(4)), sigma=1).p_value, 6)
     0.006389
     """
-    if not isinstance(problem, Problem):
-        raise TypeError(f"kac_rice_test takes a Problem, not {type(problem).__name__}")
+    require_fixed_model(problem, "kac_rice_test")
     if problem.loss.name != "squared":
         raise ValueError("kac_rice_test assumes the squared loss; stability_selection works with any loss")
     sigma = as_scale(sigma, "sigma", positive=True)

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtr
 
-from polarfit.inference.arguments import require_fit, require_problem
+from polarfit.inference.arguments import require_fit, require_fixed_model
 from polarfit.inference.parallel import run_random_jobs
 from polarfit.inference.risk.degrees import observations
 from polarfit.inference.risk.folds import on_rows, strata
@@ -19,6 +19,7 @@ from polarfit.inference.risk.tuning import tune
 from polarfit.penalties.arrays import Array, as_count, as_fraction, as_scale, as_weights
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.sets.atoms import Ball
 from polarfit.penalties.sets.decompositions import FromLowered
 from polarfit.penalties.triplets import Triplets
@@ -43,7 +44,7 @@ def relaxed_fit(fit: Fit) -> Fit:
     rows = face.rows.tocsr()[face.compliance == 0] @ form.M
     lowered = Lowered(form.dim, Triplets.of(rows), (Intervals.free(rows.shape[0]),), True)
     K = FromLowered(lowered, f"<the face of {fit.problem.K!r}>") if rows.shape[0] else Ball(form.dim, radius=0)
-    return fit.problem.replace(K=K, ridge=0).solve(0)
+    return fit.problem.replace(K=K._marked("relaxed_fit took its model from y"), ridge=0).solve(0)
 
 
 def _half(problem: Problem, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -69,8 +70,8 @@ def _split_p_values(problem: Problem, lam: float | None, rng: np.random.Generato
     )
     rest = problem.replace(rows=second, ridge=0)
     sizes = np.abs(fit.x[: problem.p]) * half.design.norms
-    chosen = np.argsort(-sizes)[: min(np.count_nonzero(sizes), max(rest.n - 2 - rest.intercept, 0))]
-    X, y = rest.least_squares_data("multi_split", columns=chosen)
+    picks = np.argsort(-sizes)[: min(np.count_nonzero(sizes), max(rest.n - 2 - rest.intercept, 0))]
+    X, y = rest.least_squares_data("multi_split", columns=picks)
     left, values, right = np.linalg.svd(X / np.maximum(np.linalg.norm(X, axis=0), 1e-300), full_matrices=False)
     kept, p_values = values > 1e-10, np.ones(problem.p)
     freedom, inverse = observations(rest) - rest.intercept - kept.sum(), right[kept].T / values[kept]
@@ -78,7 +79,7 @@ def _split_p_values(problem: Problem, lam: float | None, rng: np.random.Generato
     # A coefficient that collinearity leaves undetermined gets no test.
     estimable = (np.sum(right[kept] ** 2, axis=0) > 1 - 1e-9) & (noise > 0)
     t = inverse[estimable] @ (y @ left[:, kept]) / (noise * np.linalg.norm(inverse[estimable], axis=1))
-    p_values[chosen[estimable]] = np.minimum(2 * len(chosen) * stdtr(freedom, -np.abs(t)), 1)
+    p_values[picks[estimable]] = np.minimum(2 * len(picks) * stdtr(freedom, -np.abs(t)), 1)
     return p_values
 
 
@@ -103,7 +104,9 @@ def multi_split(
     >>> (multi_split(problem, lam=10, splits=10, rng=0).p_value < 0.05).tolist()
     [True, False, False]
     """
-    require_problem(problem)
+    require_fixed_model(problem, "multi_split")
+    if phrase := source(lam):
+        raise ValueError(f"{phrase}, which voids multi_split; leave lam out, and each split tunes its own")
     if problem.loss.name != "squared" or not problem.loss.is_vector:
         raise ValueError("multi_split assumes the squared loss with one response; stability_selection takes any loss")
     if observations(problem) < 10:
@@ -153,19 +156,19 @@ def _subsample_selections(problem: Problem, lams: Array, rng: np.random.Generato
 def _sparse_lams(problem: Problem, allowed: float, rng: np.random.Generator) -> Array:
     """From lambda_max down, until a half-sample has selected more than `allowed` variables, or has saturated."""
     half, ratio = on_rows(problem, _half(problem, rng)[0])
-    grid, room, chosen = problem.grid(25, 0.05), Room(half), np.zeros(problem.p, dtype=bool)
+    grid, room, seen = problem.grid(25, 0.05), Room(half), np.zeros(problem.p, dtype=bool)
     lams: list[float] = []
     for stretch in chain([grid], decades_below(grid)):
         path = half.path(ratio * stretch)
         room.extend(path)
         for lam, fit in zip(stretch, path):
             # The first variables to enter stay, however many they are.
-            limit = max(allowed, chosen.sum()) if chosen.any() else problem.p
-            chosen |= _selected(fit)
-            if chosen.sum() > limit:
+            limit = max(allowed, seen.sum()) if seen.any() else problem.p
+            seen |= _selected(fit)
+            if seen.sum() > limit:
                 return np.array(lams)
             lams.append(lam)
-        if chosen.all() or room.saturated(len(lams) - 1):
+        if seen.all() or room.saturated(len(lams) - 1):
             break
     return np.array(lams)
 
@@ -188,14 +191,16 @@ def stability_selection(
     >>> stability_selection(pf.Problem(X[:, :20], 2 * X[:, 0] + X[:, 20], pf.lasso(20)), rng=0).selected
     [0]
     """
-    require_problem(problem)
+    require_fixed_model(problem, "stability_selection")
     if as_fraction(threshold, "threshold") <= 0.5:
         raise ValueError(f"threshold must be above 0.5, but is {threshold}")
-    rng = np.random.default_rng(rng)
+    rng, phrase = np.random.default_rng(rng), source(lams)
     if lams is None:
+        phrase = "stability_selection chose lam from y"
         lams = _sparse_lams(problem, np.sqrt((2 * threshold - 1) * problem.p), rng)
     lams = as_weights(np.atleast_1d(lams), "lams", infinite=False)
     job = partial(_subsample_selections, problem, lams)
-    chosen = np.array(run_random_jobs(job, as_count(subsamples, "subsamples"), rng, n_jobs, "subsamples"))
-    frequencies = pd.Series(chosen.mean(axis=0).max(axis=0), problem.labels, name="frequency")
-    return Stability(frequencies, lams, float(threshold), float(chosen.any(axis=1).sum(axis=1).mean()))
+    picks = np.array(run_random_jobs(job, as_count(subsamples, "subsamples"), rng, n_jobs, "subsamples"))
+    frequencies = pd.Series(picks.mean(axis=0).max(axis=0), problem.labels, name="frequency")
+    lams = chosen(lams, phrase)
+    return Stability(frequencies, lams, float(threshold), float(picks.any(axis=1).sum(axis=1).mean()))

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
+from polarfit.inference.arguments import require_fit, require_fixed_model
 from polarfit.inference.testing.covariance import lasso_data
 from polarfit.inference.testing.truncated import tail_log_odds
 from polarfit.penalties.arrays import as_fraction, as_scale
@@ -36,8 +37,8 @@ def selective_intervals(fit: Fit, sigma: float, level: float = 0.95, alternative
        variable  estimate   lower   upper  p_value
     0         0       2.5 -3.5787  3.9406   0.5459
     """
-    if not isinstance(fit, Fit):
-        raise TypeError(f"selective_intervals takes a Fit, not {type(fit).__name__}")
+    require_fit(fit)
+    require_fixed_model(fit.problem, "selective_intervals")
     if alternative not in ("two-sided", "one-sided"):
         raise ValueError(f'alternative must be "two-sided" or "one-sided", not {alternative!r}')
     if fit.chosen_from_y:
