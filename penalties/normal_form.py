@@ -14,7 +14,11 @@ from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import Factor
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.product import Factors
+from polarfit.penalties.solver.null_space import null_space
 from polarfit.penalties.triplets import Triplets
+
+# Dense free directions, beyond zeros and ties: how many are cheap to find, and how many entries they may hold in all.
+_FEW_DIRECTIONS, _DIRECTION_ENTRIES = 64, 20_000_000
 
 
 @dataclass(frozen=True)
@@ -188,6 +192,27 @@ class NormalForm:
         """C, if it consists of intervals alone."""
         first = self.C.factors[0]
         return first if isinstance(first, Intervals) and first.dim == self.C.dim else None
+
+    def _null_space(self, most_dense: int) -> tuple[Matrix, bool]:
+        felt = np.flatnonzero(~self.C.is_zero[self.C.block])
+        if self.separable:
+            free = np.flatnonzero(np.bincount(self.M.indices[felt], minlength=self.dim) == 0)
+            return Triplets(free, np.arange(len(free)), np.ones(len(free)), (self.dim, len(free))).tocsr(), True
+        basis, complete = null_space(self.M[felt], most_dense)
+        return basis[:, np.unique(basis[: self.dim].indices)], complete
+
+    @cached_property
+    def few_free_directions(self) -> Matrix:
+        """Directions of (b, z) along which the penalty is constant: all of them, unless many are dense."""
+        return self._null_space(_FEW_DIRECTIONS)[0]
+
+    @cached_property
+    def free_directions(self) -> Matrix:
+        """Sparse columns that span the b along which the penalty is constant. With a z they may be dependent."""
+        basis, complete = self._null_space(_DIRECTION_ENTRIES // sum(self.M.shape))
+        if not complete:
+            raise ValueError(f"the directions that the penalty leaves free need over {_DIRECTION_ENTRIES:,} entries")
+        return basis[: self.dim]
 
     def lowered(self) -> Lowered:
         return Lowered(self.dim, Triplets.of(self.M), self.C.factors, self.holds_origin)

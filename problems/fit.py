@@ -123,10 +123,11 @@ class Fit(Result):
     def parts(self) -> list[Any]:
         """The pieces into which an intersection or latent groups split the coefficients. They add up to `coef`."""
         problem = self.problem
-        parts = problem.penalty_set._parts(self.x[: problem.coef_count], self.x[problem.objective.size :])
+        x = problem.absolute(self.x)
+        parts = problem.penalty_set._parts(x[: problem.coef_count], x[problem.objective.size :])
         if parts is None:
             raise ValueError(f"{problem.K!r} does not split b into parts; one intersection or latent_group_lasso does")
-        return [problem.label(problem.coefficients(part), "part") for part in parts]
+        return [problem.label(problem.in_units_of_X(part), "part") for part in parts]
 
     def linear_predictor(self, X: Any, offset: Any = None) -> Array:
         """X @ coef + intercept + offset. A DataFrame's columns are matched by name."""
@@ -159,7 +160,7 @@ class Fit(Result):
         )
 
     def _facts(self) -> dict[str, Any]:
-        coef = self.x[: self.problem.coef_count]
+        coef = self.problem.coefficients(self.x)
         return {
             "lam": self.lam,
             "nonzero": f"{np.count_nonzero(coef)} of {coef.size}",

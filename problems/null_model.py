@@ -101,7 +101,7 @@ def _for_graph(problem: Problem) -> float | None:
     """Dinkelbach's iteration: lambda_max is the greatest y'b / h(b), and a fit below it gives a better b."""
     from polarfit.problems.engines.quadratic_models import solve_by_models
 
-    form, y = problem.form, problem.loss.target[:, 0]
+    form, y = problem.form, problem.levelled_loss.target[:, 0]
     piece = connected_components(abs(form.A).T @ abs(form.A))[1]
     first = np.unique(piece, return_index=True)[1][piece]
     y = y - y[first]
@@ -123,7 +123,7 @@ def _for_graph(problem: Problem) -> float | None:
 
 
 def _for_signal(problem: Problem) -> float | None:
-    y = problem.loss.target[:, 0] - problem.loss.baseline()
+    y = problem.levelled_loss.target[:, 0] - problem.levelled_loss.baseline()
     match problem.K.structure:
         case Chain(-1, 1):
             return largest(np.cumsum(y))

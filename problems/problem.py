@@ -30,7 +30,8 @@ from polarfit.problems.engines import dispatch
 from polarfit.problems.engines.blocks import Blocks
 from polarfit.problems.exact.path import ExactPath, exact_path
 from polarfit.problems.fit import Fit
-from polarfit.problems.losses import LOSSES
+from polarfit.problems.level import free_directions, high_level
+from polarfit.problems.losses import LOSSES, Loss
 from polarfit.problems.objective import Objective
 from polarfit.problems.path import Path
 
@@ -178,9 +179,42 @@ class Problem:
         return self.penalty_set.normal_form
 
     @cached_property
-    def objective(self) -> Objective:
+    def _levelled(self) -> tuple[Array | None, Loss]:
+        """The point from which the solver's variables are measured, unless it is 0, and the loss seen from there."""
         loss = self.loss.shifted(self.baseline) if self.intercept else self.loss
-        return Objective(self.design, loss, self.intercept, self.ridge)
+        if self.ridge or not (free := free_directions(self.penalty_set)).shape[1]:
+            return None, loss
+        if self.is_denoising:
+            changes = free[: self.p]
+        else:
+            count, intercepts = self.coef_count, sparse.eye_array(self.loss.outputs * self.intercept)
+            free = sparse.block_array([[free[:count], None], [None, intercepts], [free[count:], None]], format="csr")
+            changes = Objective(self.design, loss, self.intercept, 0.0).predictor_changes(free)
+        found = high_level(loss, changes)
+        return (None, loss) if found is None else (free @ found[0], found[1])
+
+    @property
+    def level(self) -> Array | None:
+        return self._levelled[0]
+
+    @property
+    def levelled_loss(self) -> Loss:
+        return self._levelled[1]
+
+    def absolute(self, x: Array) -> Array:
+        """The leading variables of the solver along the last axis, with any level put back."""
+        return x if self.level is None else x + self.level[: x.shape[-1]]
+
+    def relative(self, x: Array) -> Array:
+        return x if self.level is None else x - self.level[: x.shape[-1]]
+
+    def without_level(self) -> Problem:
+        """The same problem, with its variables measured from 0, as they are under any ridge."""
+        return self._sharing_data(_levelled=self.with_ridge(1.0)._levelled)
+
+    @cached_property
+    def objective(self) -> Objective:
+        return Objective(self.design, self.levelled_loss, self.intercept, self.ridge)
 
     def _for_all_outputs(self, K: ConvexSet) -> ConvexSet:
         outputs, count = self.loss.outputs, self.p * self.loss.outputs
@@ -247,7 +281,7 @@ class Problem:
 
     def _sharing_data(self, **changes: Any) -> Problem:
         changed = copy.copy(self)
-        for derived in ("objective", "program", "_lambda_max", "is_denoising"):
+        for derived in ("_levelled", "objective", "program", "_lambda_max", "is_denoising"):
             changed.__dict__.pop(derived, None)
         changed.__dict__.update(changes)
         return changed
@@ -301,14 +335,19 @@ class Problem:
 
     def coefficients(self, x: Array) -> Array:
         """The coefficients in the units of X, from the solver's variables."""
-        working = x[: self.coef_count].reshape(self.p, -1)
+        return self.in_units_of_X(self.absolute(x[: self.coef_count]))
+
+    def in_units_of_X(self, working: Array) -> Array:
+        working = working.reshape(self.p, -1)
         return (working / self.design.scale[:, None] if self.standardize else working).reshape(self.coef_shape)
 
     def intercepts(self, x: Array) -> Any:
         level = np.zeros(self.loss.outputs)
         if self.intercept:
             centre = self.design.shift + self.design.centre
-            level = self.baseline + x[self.form.dim : self.objective.size] - centre @ self.coefficients(x)
+            level = (
+                self.baseline + self.absolute(x)[self.form.dim : self.objective.size] - centre @ self.coefficients(x)
+            )
         if self.loss.name == "multinomial":
             level -= level.mean()
         return float(level[0]) if self.loss.is_vector else level

@@ -25,12 +25,14 @@ def _best_intercept(problem: Problem, eta: Array) -> Array:
 def solver_variables(problem: Problem, coef: Array, intercept: Array | None) -> Array:
     """The solver's x for coefficients in the units of X. A missing intercept is the best one for them."""
     design, by_output = problem.design, coef.reshape(problem.p, -1)
-    working = by_output * design.scale[:, None]
+    working = (by_output * design.scale[:, None]).ravel()
     if not problem.intercept:
-        return working.ravel()
+        return problem.relative(working)
     if intercept is None:
-        return np.append(working, _best_intercept(problem, design.apply(working)))
-    return np.append(working, intercept - problem.baseline + (design.shift + design.centre) @ by_output)
+        working = problem.relative(working)
+        return np.append(working, _best_intercept(problem, design.apply(working.reshape(by_output.shape))))
+    centred = intercept - problem.baseline + (design.shift + design.centre) @ by_output
+    return problem.relative(np.append(working, centred))
 
 
 class Candidate:

@@ -60,6 +60,7 @@ def selective_intervals(fit: Fit, sigma: float, level: float = 0.95, alternative
         )
     inverse = right.T / values / norms[:, None]
     estimates, covariance = inverse @ (y @ left), inverse @ inverse.T
+    estimates += problem.absolute(np.zeros(problem.p))[active]
     # The selection holds until a penalized coefficient reaches 0.
     signs, rows = np.sign(coef[active]) * (weights[active] * fit.lam > 0), []
     for j, estimate in enumerate(estimates):

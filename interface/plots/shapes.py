@@ -145,7 +145,7 @@ def plot_constraint(fit: Fit, ax: Any = None) -> Any:
     scale, rest = np.repeat(problem.design.scale, problem.loss.outputs), fit.x[2 : objective.size]
 
     def loss(b: Array) -> float:
-        return objective.value(np.append(b * scale, rest))
+        return objective.value(np.append(problem.relative(b * scale), rest))
 
     values, touching, least = np.apply_along_axis(loss, -1, grid), loss(coef), loss(free)
     rise = touching - least if touching > least + 1e-9 * abs(least) else (values.max() - least) / 20

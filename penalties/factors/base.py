@@ -106,6 +106,11 @@ class Factor(ABC):
     def extents(self) -> Array:
         """How far each block reaches in its bounded directions: 0 for a cone."""
 
+    @property
+    def is_zero(self) -> Array:
+        """Which blocks are the single point 0, and so add nothing to the penalty."""
+        return np.zeros(len(self.sizes), dtype=bool)
+
     @abstractmethod
     def scaled(self, by: Array) -> "Factor":
         """Each block times its own positive number."""

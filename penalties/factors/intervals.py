@@ -57,6 +57,10 @@ class Intervals(Factor):
     def extents(self) -> Array:
         return np.maximum(np.abs(_finite(self.lower)), np.abs(_finite(self.upper)))
 
+    @property
+    def is_zero(self) -> Array:
+        return (self.lower == 0) & (self.upper == 0)
+
     def block_max(self, values: Array) -> Array:
         return np.abs(values)
 

@@ -54,6 +54,10 @@ class Factors(Factor):
     def extents(self) -> Array:
         return np.concatenate([factor.extents for factor in self.factors])
 
+    @property
+    def is_zero(self) -> Array:
+        return np.concatenate([factor.is_zero for factor in self.factors])
+
     def block_max(self, values: Array) -> Array:
         return np.concatenate([factor.block_max(part) for factor, part in self.pair(values)])
 

@@ -90,12 +90,13 @@ def solve_all(problem: Problem, lams: Array, method: str, ridge_ratio: float = 0
     """A fit at each of the decreasing `lams`."""
     _check(method, options)
     method = "cvxpy" if method == "auto" and options else method
+    problem = problem.without_level() if ridge_ratio else problem
     if method == "auto" and (ridge_ratio or not problem.is_denoising) and problem.blocks is not None:
         return _products(problem, lams, ridge_ratio)
     if method == "auto" and not ridge_ratio and (transformed := _as_lasso(problem, lams)):
         return transformed
     fits: list[Fit] = []
     for lam in lams.tolist():
-        current = problem.with_ridge(problem.ridge + ridge_ratio * lam) if ridge_ratio else problem
+        current = problem.with_ridge(problem.ridge + ridge_ratio * lam) if ridge_ratio * lam else problem
         fits.append(_solve_one(current, lam, method, fits[-1] if fits else None, options))
     return fits

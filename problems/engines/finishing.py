@@ -90,7 +90,7 @@ def finish_product(
     ridges, base = problem.ridge + ridge_ratio * lams, problem
     certificates = certify(problem.blocks, lams, xs, at or evaluate(problem.objective, xs, ridges))
     for lam, x, certificate, known in zip(lams.tolist(), frozen(xs), certificates, independent or repeat(False)):
-        problem = base.with_ridge(base.ridge + ridge_ratio * lam) if ridge_ratio else base
+        problem = base.with_ridge(base.ridge + ridge_ratio * lam) if ridge_ratio * lam else base
         settled = is_settled(certificate)
         check_existence(problem, x if settled else None, penalized=lam > 0)
         if settled:

@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 def _solve_chain(problem: Problem, lam: float, interval: Chain) -> Fit:
     from polarfit.penalties.solver.chain import audit, fuse
 
-    y, (lower, upper) = np.ascontiguousarray(problem.loss.target[:, 0]), times(lam, np.reshape(interval, (2, 1)))
-    # Differences ignore a common level, and a high one would cost the certificate its digits.
-    level = y[0] if abs(y[0]) > 100 * np.ptp(y) else 0.0
-    y = y - level if level else y
+    y, (lower, upper) = (
+        np.ascontiguousarray(problem.levelled_loss.target[:, 0]),
+        times(lam, np.reshape(interval, (2, 1))),
+    )
     if np.isinf(lower) != np.isinf(upper) and 0 in interval:
         x = isotonic_regression(y, increasing=interval[1] == 0).x
     else:
@@ -33,9 +33,8 @@ def _solve_chain(problem: Problem, lam: float, interval: Chain) -> Fit:
     v = np.empty(len(y))
     objective, gap, stationarity = audit(y, lower, upper, x, v)
     certificate = Certificate(objective, gap, gap / (objective or 1), stationarity, 0.0, 0.0)
-    x, lag = (x + level, x - (x + level - level)) if level else (x, None)
     if is_settled(certificate):
-        return Fit(problem, lam, "chain", certificate, frozen(x), frozen(v[:-1]), lag)
+        return Fit(problem, lam, "chain", certificate, frozen(x), frozen(v[:-1]))
     return finish(problem, lam, "chain", Point(x, v[:-1]))
 
 
@@ -43,7 +42,7 @@ def solve_structured(problem: Problem, lam: float, previous: Fit | None) -> Fit 
     """The fit, if one of these engines applies."""
     if not problem.is_denoising:
         return None
-    y, large = np.ascontiguousarray(problem.loss.target[:, 0]), problem.p > 2000
+    y, large = np.ascontiguousarray(problem.levelled_loss.target[:, 0]), problem.p > 2000
     match problem.K.structure:
         case Chain() as chain:
             return _solve_chain(problem, lam, chain)

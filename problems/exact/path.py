@@ -63,9 +63,8 @@ class ExactPath(Result):
     least_angle: bool
 
     def _coef_array(self) -> Array:
-        return frozen(
-            self.working_coefs / self.problem.design.scale if self.problem.standardize else self.working_coefs
-        )
+        working = self.problem.absolute(self.working_coefs)
+        return frozen(working / self.problem.design.scale if self.problem.standardize else working)
 
     @property
     def coefs(self) -> Any:
@@ -84,7 +83,7 @@ class ExactPath(Result):
 
     def coef_at(self, lam: float) -> Any:
         """The coefficients at any lam, by interpolation."""
-        return self.problem.label(self._interpolate(lam)[1] / self.problem.design.scale, "coef")
+        return self.problem.label(self.problem.coefficients(self._interpolate(lam)[1]), "coef")
 
     def at(self, lam: float) -> Fit:
         """The certified fit at any lam."""

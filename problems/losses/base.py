@@ -98,6 +98,15 @@ class Loss(ABC):
     def baseline(self) -> Array:
         """A good intercept for the model with no variables."""
 
+    def level_guess(self) -> Array:
+        """A predictor that shows any high level in the response."""
+        return np.broadcast_to(self.baseline(), self.offset.shape)
+
+    def residual_size(self) -> float:
+        """How far the response is from the mean at a predictor of 0."""
+        with np.errstate(over="ignore"):
+            return float(np.linalg.norm(self.residual(np.zeros(self.offset.shape))))
+
     def shifted(self, level: Array) -> Self:
         """The same loss with `level` added to the offset."""
         moved = copy.copy(self)

@@ -30,6 +30,9 @@ class Poisson(Loss):
             raise ValueError("y is all zero, so the intercept is unbounded below and a minimizer does not exist")
         return np.log(self.weights @ self.y) - logsumexp(self.offset, b=self.w)
 
+    def level_guess(self) -> Array:
+        return super().level_guess() if self.average[0] else np.zeros(self.offset.shape)
+
     @staticmethod
     def mean(predictor: Array) -> Array:
         return np.exp(predictor)

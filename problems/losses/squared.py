@@ -35,6 +35,9 @@ class Squared(Loss):
         anchor = self.target[np.argmax(self.weights)]
         return anchor + self.weights @ (self.target - anchor) / self.weights.sum()
 
+    def level_guess(self) -> Array:
+        return self.target
+
     def shifted(self, level: Array) -> Self:
         moved = super().shifted(level)
         moved.target = self.target - level

@@ -63,7 +63,7 @@ def _minimize_penalty(problem: Problem, constraints: Homogeneous, name: str, inf
         witness = solve_certified(fixed_last(Lowered.combine(parts, side_by_side=False), nothing, 1.0)[0], name)
     except NoMinimizerError:
         raise NoMinimizerError(f"{name} is infeasible: {infeasible}", infeasible=True) from None
-    coef, certificate = witness.natural.x[:p], witness.certificate
+    coef, certificate = problem.coefficients(witness.natural.x), witness.certificate
     fitted = frozen(problem.X @ coef)
     residual = frozen(problem.y - fitted)
     return ConstrainedFit(problem.label(coef, "coef"), fitted, residual, certificate.objective, certificate)
@@ -76,7 +76,7 @@ def basis_pursuit(X: Any, y: Any, K: ConvexSet | None = None, noise: float = 0.0
     array([0., 2.])
     """
     problem, noise = _read(X, y, K), as_scale(noise, "noise")
-    X, y = problem.X, problem.y
+    X, y = problem.X, problem.levelled_loss.target[:, 0]
     least = float(np.linalg.norm(problem.solve(0).residual))
     infeasible = f"no allowed b has ||y - X b|| <= {noise:g}; the least is {least:.6g}, so raise noise="
     if least > noise + 1e-11 * np.linalg.norm(y):
@@ -101,7 +101,7 @@ def dantzig_selector(X: Any, y: Any, lam: float, K: ConvexSet | None = None) -> 
     def constraints(b: cp.Expression, one: cp.Expression) -> list[cp.Constraint]:
         residual = cp.Variable(problem.n)
         return [
-            residual == one * problem.y - problem.X @ b,
+            residual == one * problem.levelled_loss.target[:, 0] - problem.X @ b,
             *problem.form.constraints(problem.X.T @ residual, lam * one),
         ]
 

@@ -1,0 +1,56 @@
+"""The null space of a sparse matrix, without forming it densely."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from polarfit.penalties.arrays import Array, Matrix, scale_rows
+from polarfit.penalties.solver.ties import Ties
+from polarfit.penalties.triplets import Triplets
+
+# With rows and columns of size 1, a direction that they change by less than this is null to round-off.
+_NULL = 1e-14
+_FIRST_PROBES = 8
+
+
+def _by_inverse_iteration(G: Matrix, most: int) -> Array | None:
+    """Solving [[e I, G'], [G, -e I]] shrinks a singular direction of G by e^2 / (e^2 + value^2)."""
+    (height, width), rng = G.shape, np.random.default_rng(0)
+    if width - height > most:
+        return None
+    blocks = [[_NULL * sparse.eye_array(width), G.T], [G, -_NULL * sparse.eye_array(height)]]
+    factor, count = splu(sparse.block_array(blocks, format="csc")), max(width - height, 0) + _FIRST_PROBES
+    while True:
+        basis = rng.normal(size=(width, min(count, width)))
+        for _ in range(2):
+            basis = np.linalg.qr(factor.solve(np.pad(basis, ((0, height), (0, 0))))[:width])[0]
+        _, values, right = np.linalg.svd(G @ basis, full_matrices=height < basis.shape[1])
+        null = basis @ right[np.count_nonzero(values > _NULL) :].T
+        if null.shape[1] < count:
+            return null
+        if count > most:
+            return None
+        count *= 4
+
+
+def null_space(M: Matrix, most_dense: int) -> tuple[Matrix, bool]:
+    """A basis of {x : M x = 0} in which zeros and ties are exact, and whether it is complete.
+
+    The directions that are more than zeros and ties are dense. They are left out if there are over `most_dense`.
+    """
+    ties = Ties(M, np.ones(M.shape[0], dtype=bool), np.ones(M.shape[1]))
+    if ties.settled.all():
+        return ties.basis, True
+    G = M[np.flatnonzero(~ties.settled)] @ ties.basis
+    G.eliminate_zeros()
+    G = G[np.flatnonzero(np.diff(G.indptr))]
+    touched = np.bincount(G.indices, minlength=G.shape[1]) > 0
+    untouched = ties.basis[:, np.flatnonzero(~touched)]
+    if not touched.any():
+        return untouched, True
+    G = scale_rows(1 / abs(G).max(axis=1).toarray().ravel(), G)
+    sizes = abs(G).max(axis=0).toarray().ravel()
+    balanced = Triplets.picking(np.flatnonzero(touched), len(touched), 1 / sizes[touched]).tocsr().T
+    if (null := _by_inverse_iteration(G @ balanced, most_dense)) is None:
+        return untouched, False
+    return sparse.hstack([untouched, sparse.csr_array(ties.basis @ (balanced @ null))], format="csr"), True
