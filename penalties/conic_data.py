@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix
+from polarfit.penalties.audit import check_compiled
 from polarfit.penalties.factors.cones import Cone, SecondOrderCones
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.ruled_cones import ExponentialCones, PowerCones
@@ -51,6 +52,7 @@ def conic_data(variable: cp.Variable, constraints: Sequence[cp.Constraint]) -> C
     if not constraints:
         return ConicData(sparse.csr_array((0, variable.size)), np.zeros(0), 0, 0, [])
     data = marked.get_problem_data(cp.SCS, ignore_dpp=True)[0]
+    check_compiled(data)
     dims, columns = data["dims"], np.argsort(np.where(data["c"] > 0, data["c"], np.inf), kind="stable")
     sizes = np.array(dims.soc, dtype=np.intp)
     axes = dims.zero + dims.nonneg + np.cumsum(sizes) - sizes
@@ -67,7 +69,8 @@ def conic_data(variable: cp.Variable, constraints: Sequence[cp.Constraint]) -> C
     ]
     G, constant = arrange @ sparse.csr_array(data["A"])[:, columns], arrange @ data["b"]
     signs = dims.nonneg + int((sizes == 1).sum())
-    if not (np.isfinite(G.data).all() and np.isfinite(np.delete(constant, dims.zero + np.arange(signs))).all()):
+    absent = dims.zero + np.flatnonzero(constant[dims.zero : dims.zero + signs] == np.inf)  # as in u <= inf
+    if not (np.isfinite(G.data).all() and np.isfinite(np.delete(constant, absent)).all()):
         raise ValueError("the CVXPY description of the set holds NaN or infinite constants")
     return ConicData(G, constant, dims.zero, signs, [cone for cone in cones if cone.dim])
 

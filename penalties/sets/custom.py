@@ -8,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from polarfit.penalties.arrays import Array, as_count, as_vector
+from polarfit.penalties.audit import exact_constraints, exact_expression
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.conic_data import conic_data, cvxpy_lock, lower_epigraph, lower_membership
 from polarfit.penalties.normal_form import Lowered
@@ -19,14 +20,24 @@ def _checked(constraints: Any, source: str) -> list[cp.Constraint]:
     found = [constraints] if isinstance(constraints, cp.Constraint) else constraints
     if not isinstance(found, Sequence) or not all(isinstance(item, cp.Constraint) for item in found):
         raise TypeError(f"{source} must return a list of CVXPY constraints, but returned {constraints!r}")
-    for constraint in found:
-        if not constraint.is_dcp():
-            raise ValueError(f"{source} is not DCP, so CVXPY cannot show it to be convex: {constraint}")
-        if any(v.attributes["integer"] or v.attributes["boolean"] for v in constraint.variables()):
-            raise ValueError(f"{source} has integer or boolean variables, so it is not convex: {constraint}")
-        if any(parameter.value is None for parameter in constraint.parameters()):
-            raise ValueError(f"{source} has a Parameter with no value: {constraint}")
     return list(found)
+
+
+def _inhomogeneity(x: cp.Variable, value: cp.Expression, domain: list[cp.Constraint]) -> str:
+    """Which part of a support function has put a constant in its conic data."""
+    for variable in (v for part in (value, *domain) for v in part.variables()):
+        if conic_data(x, [variable == 0]).constant.any():
+            return f"the bounds of {variable.name()} do not scale with b. Only bounds of 0 do"
+    for constraint in domain:
+        if conic_data(x, exact_constraints([constraint], "the support function")).constant.any():
+            return (
+                f"the constraint {_abridged(str(constraint))} has a constant term, or a term whose degree is not 1. "
+                "A penalty can only confine b to a cone, as b >= 0 or sum(b) == 0 does"
+            )
+    return (
+        f"{_abridged(str(value))} has a constant term, or a term whose degree is not 1. "
+        "For a squared l2 penalty, pass ridge= to Problem"
+    )
 
 
 def _with_origin_settled(lowered: Lowered, text: str) -> ConvexSet:
@@ -43,7 +54,7 @@ def _abridged(text: str) -> str:
 def from_constraints(dim: int, f: Callable[[cp.Variable], Any]) -> ConvexSet:
     """The set of u that meet the CVXPY constraints `f(u)`, for some value of any other variables in them.
 
-    `f` is called once, and Parameters are read at that time.
+    `f` is called once. What CVXPY would approximate is compiled exactly or refused, and Parameters are refused.
 
     >>> K = from_constraints(3, lambda u: [cp.sum_largest(cp.square(u), 2) <= 1])
     >>> round(K.support([3, 4, 0]), 9)
@@ -52,7 +63,7 @@ def from_constraints(dim: int, f: Callable[[cp.Variable], Any]) -> ConvexSet:
     with cvxpy_lock:
         u = cp.Variable(as_count(dim, "dim"), name="u")
         constraints = _checked(f(u), "the set's description")
-        lowered = lower_membership(u, constraints)
+        lowered = lower_membership(u, exact_constraints(constraints, "the set's description"))
     listed = _abridged(", ".join(map(str, constraints)))
     return _with_origin_settled(lowered, f"from_constraints({dim}, lambda u: [{listed}])")
 
@@ -72,16 +83,14 @@ def from_support(dim: int, f: Callable[[cp.Expression], Any]) -> ConvexSet:
         value, domain = found if isinstance(found, tuple) else (found, [])
         if not isinstance(value, cp.Expression) or value.size != 1:
             raise TypeError(f"the support function must be a scalar CVXPY expression, but is {value!r}")
-        if not value.is_convex():
+        source = "the support function"
+        exact, domain = exact_expression(value, source), _checked(domain, source)
+        if not exact.is_convex():
             raise ValueError(f"the support function is not DCP convex: {value}")
-        epigraph = _checked([value <= x[dim], *domain], "the support function")
-        data = conic_data(x, [b == x[:dim], *epigraph])
-    # A function is positively homogeneous when its epigraph is a cone: when the data have no constant.
-    if data.constant.any():
-        raise ValueError(
-            f"the support function is not positively homogeneous: {value} has a constant term, or a term "
-            "whose degree is not 1. For a squared l2 penalty, pass ridge= to Problem."
-        )
+        data = conic_data(x, exact_constraints([b == x[:dim], exact <= x[dim], *domain], source))
+        # A function is positively homogeneous when its epigraph is a cone: when the data have no constant.
+        if data.constant.any():
+            raise ValueError(f"the support function is not positively homogeneous: {_inhomogeneity(x, value, domain)}.")
     return _with_origin_settled(lower_epigraph(data, dim), f"from_support({dim}, lambda b: {_abridged(str(value))})")
 
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from polarfit.penalties.arrays import as_matrix, as_vector, dense, largest
+from polarfit.penalties.arrays import as_matrix, as_vector
+from polarfit.penalties.quadratic import semidefinite_root
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.atoms import Ball, Box, Orthant
 from polarfit.penalties.sets.display import brief
@@ -19,15 +20,10 @@ class Ellipsoid(Named):
     """
 
     def __init__(self, Q: Any) -> None:
-        Q = dense(as_matrix(Q, "Q"))
-        if Q.shape[0] != Q.shape[1] or largest(Q - Q.T) > 1e-10 * largest(Q):
+        Q = as_matrix(Q, "Q")
+        if Q.shape[0] != Q.shape[1]:
             raise ValueError("Q must be a symmetric matrix; for the image of the unit ball write M @ Ball(dim)")
-        scales = np.sqrt(np.abs(np.diag(Q)))
-        values, vectors = np.linalg.eigh(Q / np.outer(scales + (scales == 0), scales + (scales == 0)))
-        if values[0] < -1e-10:
-            raise ValueError("Q must be positive semidefinite, but has a negative eigenvalue")
-        kept = values >= 1e-15 * len(Q) * values[-1]
-        root = scales[:, None] * vectors[:, kept] * np.sqrt(values[kept])
+        root = semidefinite_root(Q, "Q").factor
         super().__init__(root @ Ball(root.shape[1]), "Ellipsoid", [brief(Q)], r"\sqrt{#^\top Q #}")
 
 
