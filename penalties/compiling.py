@@ -1,21 +1,29 @@
 """Compile loops with Numba. It is slow to import, so modules that use this one are imported late."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 from numba import extending
+from numba.core.caching import FunctionCache
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 # Sums may be reordered, so that they vectorize. Infinities and NaN keep their meaning.
 _REORDERED = {"reassoc", "contract"}
 
 
+class _OptionalCache(FunctionCache):
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # a full disk costs the next process a compilation, and must not fail this one
+            super().save_overload(sig, data)
+
+
 def _compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    try:
-        return numba.njit(cache=True, **_OPTIONS, **options)(function)
-    except RuntimeError:  # neither the installation nor the user's cache is writable
-        return numba.njit(**_OPTIONS, **options)(function)
+    dispatcher = numba.njit(**_OPTIONS, **options)(function)
+    with suppress(RuntimeError):  # neither the installation nor the user's cache is writable
+        dispatcher._cache = _OptionalCache(function)
+    return dispatcher
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
