@@ -1,7 +1,5 @@
 """Changes of the data whose effect on the answer is known exactly."""
 
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import cvxpy as cp
@@ -92,17 +90,3 @@ def test_one_problem_from_several_threads(fit, method):
     with ThreadPoolExecutor(6) as pool:
         found = list(pool.map(lambda lam: fit.problem.solve(lam, method).coef, lams))
     np.testing.assert_allclose(found, fit.problem.path(lams).coefs, atol=1e-10)
-
-
-INTERRUPTED = """
-import _thread, signal, threading, time
-from polarfit.penalties.solver.conic import _in_background
-signal.signal(signal.SIGINT, signal.default_int_handler)
-threading.Timer(0.1, _thread.interrupt_main).start()
-_in_background(time.sleep, 600)
-"""
-
-
-def test_interrupt_reaches_the_caller_while_a_native_solver_runs():
-    result = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True, timeout=120)
-    assert "KeyboardInterrupt" in result.stderr

@@ -1,8 +1,6 @@
 """A first, approximate solution of a program from a conic solver, through CVXPY."""
 
 import warnings
-from concurrent.futures import Future, wait
-from threading import Thread
 from typing import Any
 
 import cvxpy as cp
@@ -10,10 +8,15 @@ import numpy as np
 
 from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.solver.background import solve_in_background
 from polarfit.penalties.solver.program import Point, Program
 
 MOST_ENTRIES, LARGEST_SIDE = 20_000_000, 150
-_CLARABEL = {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10, "accept_unknown": True}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "CLARABEL": {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10, "accept_unknown": True},
+    # Newton's method does the same job afterwards, and OSQP forgets a Ctrl-C that comes while it polishes.
+    "OSQP": {"polishing": False},
+}
 
 
 def solver_name(solver: str | None) -> str:
@@ -25,32 +28,16 @@ def solver_name(solver: str | None) -> str:
     return solver.upper()
 
 
-def _in_background(function: Any, *arguments: Any) -> Any:
-    """Native solvers ignore Ctrl-C, so the calling thread only waits for one."""
-    result: Future[Any] = Future()
-
-    def work() -> None:
-        try:
-            result.set_result(function(*arguments))
-        except BaseException as error:
-            result.set_exception(error)
-
-    Thread(target=work, daemon=True).start()
-    while not wait([result], timeout=0.2).done:  # a wait without a timeout cannot be interrupted on Windows
-        pass
-    return result.result()
-
-
 def run(problem: cp.Problem, solver: str = "CLARABEL") -> str:
     """Solve a CVXPY problem, and return its status or "solver_error"."""
-    options = dict(_CLARABEL) if solver == "CLARABEL" else {}
+    options = dict(_OPTIONS.get(solver, {}))
     with cvxpy_lock:
         try:
             data, chain, inverse = problem.get_problem_data(solver, solver_opts=options)
         except cp.SolverError as error:
             raise ValueError(f"solver {solver} cannot take this problem: {error}") from None
     try:
-        raw = _in_background(chain.solve_via_data, problem, data, False, False, options)
+        raw = solve_in_background(problem, chain, data, options)
         with cvxpy_lock, warnings.catch_warnings(action="ignore"):
             problem.unpack_results(raw, chain, inverse)
     except cp.SolverError:
