@@ -95,7 +95,8 @@ def _properties(K: ConvexSet) -> Iterator[tuple[str, Property]]:
 
     def divergence(y: Array) -> tuple[float, float]:
         step = 1e-6 * largest(y)
-        slopes = [(K.prox(y + bump) - K.prox(y - bump))[j] for j, bump in enumerate(step * np.eye(K.dim))]
+        bumps = (step * (np.arange(K.dim) == j) for j in range(K.dim))
+        slopes = [(K.prox(y + bump) - K.prox(y - bump))[j] for j, bump in enumerate(bumps)]
         return degrees_of_freedom(Problem(None, y, K).solve(1)) / K.dim, np.mean(slopes) / (2 * step)
 
     yield "the set contains 0", lambda y: (K.contains(0 * y), True)

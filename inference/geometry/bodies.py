@@ -4,13 +4,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import sparse, stats
 
 from polarfit.inference.arguments import require_set
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry import closed_forms
-from polarfit.inference.geometry.monte_carlo import Effort, Sampler, average, chunk_for, face_polynomials
-from polarfit.penalties.arrays import Array, as_scale
+from polarfit.inference.geometry.monte_carlo import Effort, Sampler, average, chunk_for, chunk_of, face_polynomials
+from polarfit.penalties.arrays import Array, Matrix, as_scale, dense
 from polarfit.penalties.sets.base import ConvexSet
 
 MOST_DIMENSIONS = 12
@@ -41,7 +41,7 @@ def gaussian_width(K: ConvexSet, rng: Any = None, precision: float = 0.005, n_jo
     require_set(K)
     if (known := closed_forms.width(K)) is not None:
         return Estimate.exact(_finite(known, K))
-    return average(partial(_half_widths, K), Effort(precision, rng, n_jobs), chunk=500)
+    return average(partial(_half_widths, K), Effort(precision, rng, n_jobs), chunk=chunk_of(K.dim, 500))
 
 
 def _wills_terms(
@@ -71,7 +71,7 @@ def _fitted_sampler(K: ConvexSet, rng: np.random.Generator) -> Sampler:
     return partial(_terms, K, centre, shape)
 
 
-def _volume_sums(K: ConvexSet, combination: Array, effort: Effort) -> Estimate:
+def _volume_sums(K: ConvexSet, combination: Matrix, effort: Effort) -> Estimate:
     """combination @ (V_0, ..., V_dim)."""
     require_set(K)
     rng = np.random.default_rng(effort.rng)
@@ -84,7 +84,9 @@ def _volume_sums(K: ConvexSet, combination: Array, effort: Effort) -> Estimate:
     factor = K.dim / first
     scaled = factor * K
     sampler, chunk = _fitted_sampler(scaled, rng), chunk_for(scaled.normal_form.C.dim)
-    return average(sampler, effort._replace(rng=rng), chunk=chunk, then=combination / factor ** np.arange(K.dim + 1))
+    return average(
+        sampler, effort._replace(rng=rng), chunk=chunk, then=dense(combination) / factor ** np.arange(K.dim + 1)
+    )
 
 
 def intrinsic_volumes(K: ConvexSet, rng: Any = None, precision: float = 0.007, n_jobs: int | None = None) -> Estimate:
@@ -98,7 +100,7 @@ def intrinsic_volumes(K: ConvexSet, rng: Any = None, precision: float = 0.007, n
     array([ 1.,  6., 11.,  6.])
     """
     require_set(K)
-    return _volume_sums(K, np.eye(K.dim + 1), Effort(precision, rng, n_jobs))
+    return _volume_sums(K, sparse.eye_array(K.dim + 1, format="csr"), Effort(precision, rng, n_jobs))
 
 
 def tube_volume(

@@ -11,14 +11,18 @@ from scipy import linalg, sparse, stats
 from polarfit.inference.arguments import require_fixed_model
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry.cones import require_cone, weighted_sums
+from polarfit.inference.geometry.faces import generators
 from polarfit.inference.geometry.monte_carlo import Effort
 from polarfit.inference.risk.degrees import observations, require_gaussian, residual_sum_of_squares
+from polarfit.inference.sizes import dense_data, require_small
+from polarfit.inference.testing.free_part import ROUND_OFF, by_rows, free_fits, orthonormal, without
 from polarfit.inference.testing.kac_rice import TestResult
-from polarfit.penalties.arrays import Array, as_scale, as_weights, largest
+from polarfit.penalties.arrays import Array, Matrix, as_scale, as_weights, largest
 from polarfit.penalties.named.coordinates import nonnegative
 from polarfit.penalties.named.differences import isotonic
+from polarfit.penalties.sets.atoms import Orthant
 from polarfit.penalties.sets.base import ConvexSet
-from polarfit.penalties.sets.structure import Chain
+from polarfit.penalties.solver.restriction import independent_rows
 from polarfit.problems.data import check_rows, read_matrix
 from polarfit.problems.problem import Problem
 
@@ -83,10 +87,13 @@ class ConeTest(TestResult):
         return super()._facts() | {"stderr": self.stderr}
 
 
-def _free_directions(K: ConvexSet) -> Array:
-    """A basis of the b that are orthogonal to all of K, which the constraint allows in both directions."""
-    if isinstance(K.structure, Chain):
-        return np.ones((K.dim, 1))
+def _free_directions(K: ConvexSet) -> Matrix:
+    """Columns that span the b orthogonal to all of K, which the constraint allows in both directions."""
+    form = K.normal_form
+    if form.C.conic and not form.hidden:
+        return form.free_directions
+    # Hidden variables can flatten K by more than the normal form shows, so its span is searched for.
+    require_small(K.dim, K.dim, "cone_test, for a cone with hidden variables,")
     span = np.zeros((K.dim, 0))
     for point in np.random.default_rng(0).normal(size=(K.dim, K.dim)):
         point -= span @ (point @ span)
@@ -95,6 +102,31 @@ def _free_directions(K: ConvexSet) -> Array:
             break
         span = np.linalg.qr(np.column_stack([span, found]))[0]
     return linalg.null_space(span.T) if span.size else np.eye(K.dim)
+
+
+def _fitted_cone(K: ConvexSet, X: Array, null_model: Array) -> tuple[ConvexSet, Array]:
+    """A cone with the weights of the cone of fits, and the degrees of freedom that go with each of its own."""
+    form, norms = K.normal_form, np.linalg.norm(X, axis=0)
+    norms[norms == 0] = 1
+    _, values, right = np.linalg.svd(X / norms, full_matrices=False)
+    rank = np.count_nonzero(values > ROUND_OFF)
+    if rank == K.dim and np.ptp(values) <= ROUND_OFF and np.ptp(norms) <= ROUND_OFF * norms[0]:
+        return K, np.arange(K.dim, -1, -1) - null_model.shape[1]
+    if (box := form.box) is not None and form.C.conic and not form.hidden and independent_rows(form.A):
+        # Each row of A b is free of the others, and has a sign or is 0. So the fits have a generator for each.
+        X = without(null_model, X)
+        rays = X @ form.A.T if form.separable else by_rows(X, form.A)
+        columns = generators(rays, -1.0 * (box.lower == 0) * (box.upper > 0), 1.0 * (box.upper == 0) * (box.lower < 0))
+        if not columns.size:
+            return Orthant(1), np.zeros(2)
+        root = np.asarray(np.linalg.qr(columns, mode="r"))
+        orthogonal = len(root) == root.shape[1] and largest(np.triu(root, 1)) <= ROUND_OFF
+        return Orthant(len(root)) if orthogonal else root @ Orthant(root.shape[1]), np.arange(len(root) + 1)
+    # A face of the polar goes with a face of the complementary dimension of the cone of fits.
+    unit_free = K.compose(sparse.diags_array(1 / norms))
+    axes, values = right[:rank].T, values[:rank]
+    polar = unit_free.compose(axes / values) if rank == K.dim else unit_free.preimage(axes * values)
+    return polar, np.arange(rank, -1, -1) - null_model.shape[1]
 
 
 def cone_test(
@@ -115,31 +147,31 @@ def cone_test(
     require_cone(K := problem.penalty_set)
     if problem.ridge:
         raise ValueError("cone_test is a likelihood ratio test, so the problem must have no ridge")
-    free, polar = _free_directions(K), K
+    sigma, free = sigma if sigma is None else as_scale(sigma, "sigma", positive=True), _free_directions(K)
     if problem.is_denoising:
-        y, null_model = problem.loss.target[:, 0], free / np.linalg.norm(free, axis=0)
+        X, y, null_model = None, problem.objective.loss.target[:, 0], orthonormal(free)
     else:
-        X, y = problem.least_squares_data("cone_test", stacked=True)
-        _, values, right = np.linalg.svd(X, full_matrices=False)
-        left, sizes, _ = np.linalg.svd(X @ free, full_matrices=False)
-        null_model, kept = left[:, sizes > 1e-12 * values[0]], values > 1e-12 * values[0]
-        if not (kept.sum() == K.dim and np.ptp(values) <= 1e-12 * values[0]):
-            polar = K.preimage(right[kept].T * (values[kept] / values[0])) if kept.any() else K
-    total = float(np.sum((y - null_model @ (y @ null_model)) ** 2))
+        X, y = dense_data(problem, "cone_test", stacked=True)
+        null_model = free_fits(X, free)
+    total = float(np.sum(without(null_model, y) ** 2))
     drop = total - residual_sum_of_squares(problem.solve(1))
-    if drop <= 1e-13 * (y @ y):
+    if drop <= 1e-13 * total:
         return ConeTest(0.0, 1.0, 0.0)
-    # A face of dimension j of the polar goes with a face of the complementary dimension of the cone of fits.
-    orders = polar.dim - np.arange(polar.dim + 1) - null_model.shape[1]
+    cone, orders = (K, np.arange(K.dim, -1, -1) - null_model.shape[1]) if X is None else _fitted_cone(K, X, null_model)
     if sigma is None:
         statistic = drop / total
         rest = observations(problem) - problem.intercept * problem.loss.outputs - null_model.shape[1] - orders
         tails = np.where(rest > 0, stats.beta.sf(statistic, orders / 2, rest / 2), 1.0)
     else:
-        statistic = drop / as_scale(sigma, "sigma", positive=True) ** 2
+        statistic = drop / sigma**2
         tails = stats.chi2.sf(statistic, orders)
-    p_value = weighted_sums(polar, np.where(orders > 0, tails, 0.0), Effort(precision, rng, n_jobs))
+    p_value = weighted_sums(cone, np.where(orders > 0, tails, 0.0), Effort(precision, rng, n_jobs))
     return ConeTest(statistic, p_value.value, p_value.stderr)
+
+
+def _require_values(y: Any) -> None:
+    if not np.shape(y):
+        raise TypeError(f"y must be an array of responses, not {type(y).__name__}; cone_test takes a Problem")
 
 
 def positive_test(X: Any, y: Any, sigma: float | None = None, intercept: bool = False, **options: Any) -> ConeTest:
@@ -148,6 +180,7 @@ def positive_test(X: Any, y: Any, sigma: float | None = None, intercept: bool = 
     >>> round(positive_test(np.eye(3), [2, -1, -3], sigma=1).p_value, 6)
     0.100496
     """
+    _require_values(y)
     K = nonnegative(len(y) if X is None else read_matrix(X, "X").shape[1])
     return cone_test(Problem(X, y, K, intercept=intercept), sigma, **options)
 
@@ -160,6 +193,7 @@ def ordered_test(y: Any, groups: Any = None, sigma: float | None = None, **optio
     >>> round(ordered_test([0, 1, 2, 3], groups=["a", "a", "b", "b"], sigma=1).p_value, 5)
     0.02275
     """
+    _require_values(y)
     if groups is None:
         return cone_test(Problem(None, y, isotonic(len(y))), sigma, **options)
     check_rows(len(y), y=y, groups=groups)

@@ -10,7 +10,8 @@ from scipy import optimize, stats
 from polarfit.inference.arguments import require_set
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry import closed_forms
-from polarfit.inference.geometry.monte_carlo import Effort, average, chunk_for, face_polynomials
+from polarfit.inference.geometry.faces import face_sampler
+from polarfit.inference.geometry.monte_carlo import Effort, average, chunk_for, chunk_of
 from polarfit.penalties.arrays import Array, as_count, as_vector, largest
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.solver import queries
@@ -27,17 +28,13 @@ def require_cone(K: ConvexSet) -> None:
             raise ValueError(f"{K!r} is not a cone; for a bounded set use gaussian_width or intrinsic_volumes")
 
 
-def _face_terms(cone: ConvexSet, count: int, rng: np.random.Generator) -> Array:
-    return face_polynomials(cone._projections(rng.normal(size=(count, cone.dim)), derivative=True)[1])
-
-
 def weighted_sums(cone: ConvexSet, combination: Array, effort: Effort) -> Estimate:
     """combination @ (v_0, ..., v_dim), with the precision applied to the weights v."""
     if (known := closed_forms.cone_weights(cone)) is not None:
         return Estimate.exact(combination @ known)
     require_cone(cone)
-    chunk = chunk_for(cone.normal_form.C.dim)
-    return average(partial(_face_terms, cone), effort, relative=False, chunk=chunk, then=combination)
+    chunk = chunk_for(max(cone.normal_form.C.dim, cone.dim))
+    return average(face_sampler(cone), effort, relative=False, chunk=chunk, then=combination)
 
 
 def chi_bar_weights(cone: ConvexSet, rng: Any = None, precision: float = 0.006, n_jobs: int | None = None) -> Estimate:
@@ -112,11 +109,13 @@ def statistical_dimension(
         if cone.normal_form.separable:
             return average(partial(_descent_by_projection, cone, b), effort, chunk=1 + 200_000 // cone.dim)
         stretch = 1e4 / largest(b)
-        return average(partial(_descent_by_solving, stretch * level * cone.polar(), stretch * b), effort)
+        return average(
+            partial(_descent_by_solving, stretch * level * cone.polar(), stretch * b), effort, chunk=chunk_of(cone.dim)
+        )
     if (known := closed_forms.cone_weights(cone)) is not None:
         return Estimate.exact(known @ np.arange(cone.dim + 1))
     require_cone(cone)
-    return average(partial(_squared_projections, cone), effort)
+    return average(partial(_squared_projections, cone), effort, chunk=chunk_of(cone.dim))
 
 
 def sparse_recovery_bound(p: int, nonzeros: int) -> float:

@@ -13,6 +13,7 @@ from polarfit.penalties.arrays import Array, as_scale, largest
 Sampler = Callable[[int, np.random.Generator], Array]
 MOST_DRAWS = 5_000_000
 _PILOT = 200
+_JOB_ENTRIES = 5e6  # 40 MB, so that many workers fit
 
 
 class Effort(NamedTuple):
@@ -62,8 +63,13 @@ def face_polynomials(spectra: Array) -> Array:
     return coefficients
 
 
+def chunk_of(dim: int, most: int = 1000) -> int:
+    """How many points of that dimension fit in a job's memory."""
+    return int(np.clip(_JOB_ENTRIES / dim, 1, most))
+
+
 def chunk_for(rows: int) -> int:
     """How many derivatives of a projection fit in a job's memory."""
     if rows > 1500:
         raise ValueError(f"with no closed form, this needs a dense derivative of order {rows}, past the limit of 1,500")
-    return int(np.clip(5e6 / rows**2, 1, 2000))
+    return chunk_of(rows**2, 2000)

@@ -9,7 +9,8 @@ import numpy as np
 from polarfit.inference.arguments import require_set
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry.bodies import gaussian_width
-from polarfit.inference.geometry.monte_carlo import Effort, draw
+from polarfit.inference.geometry.monte_carlo import Effort, chunk_of, draw
+from polarfit.inference.sizes import dense_data
 from polarfit.inference.testing.maximizer import ProductGeometry, residualized
 from polarfit.penalties.arrays import Array, as_fraction, as_scale
 from polarfit.penalties.factors.balls import Balls
@@ -31,10 +32,10 @@ def noise_problem(X: Any, K: Any, intercept: bool = False) -> Problem:
 
 def _reduced(problem: Problem) -> tuple[Array, ConvexSet]:
     """The design with its unpenalized directions projected out, and the set on its columns."""
-    X = problem.with_ridge(0).least_squares_data("theoretical_lambda", stacked=True)[0]
-    if problem.form.C.conic or (found := residualized(problem.form, X)) is None:
+    X, y = dense_data(problem.with_ridge(0), "theoretical_lambda", stacked=True)
+    if problem.form.C.conic or (found := residualized(problem.form, X, y)) is None:
         raise ValueError(f"the theory needs a norm or a seminorm, which the penalty of {problem.K!r} is not")
-    X, geometry = found
+    X, _, geometry = found
     if not isinstance(geometry, ProductGeometry):
         return X, problem.penalty_set
     return X, FromLowered(
@@ -123,7 +124,9 @@ def theoretical_lambda(
         raise ValueError(f'method must be "concentration" or "quantile", not {method!r}')
     if delta < 1e-4:
         raise ValueError('the quantile cannot be simulated for a delta below 1e-4; use method="concentration"')
-    gauges = 2 * sigma * draw(partial(_noise_gauges, *_reduced(problem)), int(100 / min(delta, 1 - delta)), effort)
+    X, K = _reduced(problem)
+    count = int(100 / min(delta, 1 - delta))
+    gauges = 2 * sigma * draw(partial(_noise_gauges, X, K), count, effort, chunk_of(max(X.shape)))
     wobble = 2 * np.sqrt(delta * (1 - delta) / len(gauges))
     low, value, high = np.quantile(gauges, 1 - delta + wobble * np.array([-1, 0, 1]))
     return Estimate(chosen(float(value), phrase), float(high - low) / 4, len(gauges))

@@ -24,6 +24,8 @@ from polarfit.problems.problem import Problem
 from polarfit.problems.results import Result
 
 CRITERIA = ("cv", "loo", "sure", "cp", "aic", "bic", "gcv")
+# Past this share of the degrees of freedom, GCV tends to 0 / 0, and its dips mean nothing.
+_GCV_SHARE = 0.9
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,12 +99,14 @@ def _criterion(fit: Fit, criterion: str, variance: float) -> tuple[float, float]
     return total * scale, spread * scale
 
 
-def _deepened(problem: Problem, count: int, measure: Callable[[Path], Array]) -> tuple[Path, Array]:
+def _deepened(problem: Problem, count: int, measure: Callable[[Path], Array], criterion: str) -> tuple[Path, Array]:
     """The default grid and its measures, continued until every curve has turned or the fit has saturated."""
     room, path = Room(problem), problem.path(plain(problem.grid(count)))
     measures = measure(path)
 
     def ends_at(last: int) -> bool:
+        if criterion == "gcv" and degrees_of_freedom(path[last]) > _GCV_SHARE * observations(problem):
+            return True
         return room.saturated(last) or all(room.turned(last, *pair) for pair in zip(*measures))
 
     if ends_at(room.extend(path)[-1]):
@@ -174,7 +178,7 @@ def tune(
         return np.array([_criterion(fit, criterion, variance) for fit in path]).T[:, None]
 
     if lams is None or isinstance(lams, Integral):
-        path, measures = _deepened(problem, 100 if lams is None else as_count(lams, "lams"), measure)
+        path, measures = _deepened(problem, 100 if lams is None else as_count(lams, "lams"), measure, criterion)
     else:
         measures = measure(path := problem.path(plain(lams)))
     curve, stderr = measures[:, -1]

@@ -9,12 +9,16 @@ from scipy import linalg
 from scipy.special import expit, logsumexp
 
 from polarfit.inference.arguments import require_fixed_model
-from polarfit.inference.testing.maximizer import Geometry, residualized
+from polarfit.inference.sizes import dense_data, require_small
+from polarfit.inference.testing.maximizer import TIE, Geometry, residualized
 from polarfit.penalties.arrays import Array, as_scale, largest
+from polarfit.penalties.errors import ConvergenceError
 from polarfit.problems.problem import Problem
 from polarfit.problems.results import Result
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(80)
+# The error allowed in the log of a p-value, unless that is below minus _NEGLIGIBLE in any case.
+_LOG_ERROR, _NEGLIGIBLE = 0.01, 50.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,20 +57,32 @@ def _curvature(geometry: Geometry, e: Array, u: Array, tangent: Array | None = N
     return tangent, (tangent.T @ face * bends) @ (face.T @ tangent)
 
 
+def _require_resolved(gap: float, error: float, spread: float) -> None:
+    """Far in the tail, the log of the p-value is about -gap / spread^2, which magnifies any error in the gap."""
+    if error > _LOG_ERROR * spread**2 and gap - 2 * error < _NEGLIGIBLE * spread**2:
+        raise ConvergenceError(
+            f"the statistic is {1 / spread:.3g} standard deviations out, and too nearly tied with the next knot "
+            "for its p-value to be computed; check sigma"
+        )
+
+
 def _p_value(X: Array, z: Array, e: Array, sigma: float, geometry: Geometry) -> float:
     """Everything is in units in which the gauge of z is 1."""
     # The proximal operator sees e and z together, so they are brought to one size.
     anchor = e * np.linalg.norm(z) / np.linalg.norm(e)
     tangent, bend = _curvature(geometry, anchor, z)
+    require_small(len(X), tangent.shape[1], "kac_rice_test", X.size)
     left, values, right = np.linalg.svd(X @ tangent, full_matrices=len(X) < tangent.shape[1])
     faint = 1e-7 * np.linalg.norm(X @ e) / np.linalg.norm(e)
     rank, (sizes, axes) = np.count_nonzero(values > faint), np.linalg.eigh(bend)
     # Maximizers that X can tell apart tie with probability 0. Just before they do, the p-value tends to 1.
     if largest(X @ tangent @ axes[:, sizes <= 1e-7]) > 100 * faint:
+        _require_resolved(0.0, TIE, sigma * float(np.linalg.norm(X @ e)))
         return 1.0
     direction = X @ e - left[:, :rank] @ (X @ e @ left[:, :rank])
     spread, rate = sigma * np.linalg.norm(direction), direction @ X / (direction @ direction)
     low, high = geometry.interval(z - rate, rate, 1 + spread * (40 + np.sqrt(rank)))
+    _require_resolved(1 - low, geometry.resolution, float(spread))
     growth, powers = np.zeros(0), np.zeros(0)
     if rank:
         # The Hessian is affine in t, so one more point gives it. Directions that X cannot see are divided out.
@@ -98,14 +114,15 @@ def kac_rice_test(problem: Problem, sigma: float) -> TestResult:
     if problem.loss.name != "squared":
         raise ValueError("kac_rice_test assumes the squared loss; stability_selection works with any loss")
     sigma = as_scale(sigma, "sigma", positive=True)
-    X, y = problem.with_ridge(0).least_squares_data("kac_rice_test", stacked=True)
-    if problem.form.C.conic or (reduced := residualized(problem.form, X)) is None:
+    X, y = dense_data(problem.with_ridge(0), "kac_rice_test", stacked=True)
+    if problem.form.C.conic or (reduced := residualized(problem.form, X, y)) is None:
         raise ValueError(
             f"kac_rice_test needs a norm or a seminorm, and the penalty of {problem.K!r} is 0 on a cone that is not a "
             "subspace, or is a pure constraint; cone_test tests against a cone"
         )
-    (X, geometry), noise = reduced, 1e-14 * np.linalg.norm(X) * np.linalg.norm(y)
-    if largest(z := y @ X) <= noise or not (found := geometry.maximize(z))[0]:
+    X, y, geometry = reduced
+    z, round_off = y @ X, 1e-14 * np.linalg.norm(X, axis=0) * np.linalg.norm(y)
+    if (np.abs(z) <= round_off).all() or not (found := geometry.maximize(z))[0]:
         return TestResult(0.0, 1.0)
     statistic, e = found
     return TestResult(statistic, _p_value(X, z / statistic, e, sigma / statistic, geometry))

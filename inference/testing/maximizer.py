@@ -4,9 +4,10 @@ from typing import Protocol
 
 import cvxpy as cp
 import numpy as np
-from scipy import linalg
 
-from polarfit.penalties.arrays import Array, dense, largest
+from polarfit.inference.sizes import require_small
+from polarfit.inference.testing.free_part import by_rows, free_fits, orthonormal, without
+from polarfit.penalties.arrays import EPS, Array, Matrix, largest
 from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.factors.base import Factor
@@ -20,8 +21,17 @@ from polarfit.penalties.solver.program import Program
 from polarfit.penalties.solver.restriction import independent_rows
 from polarfit.penalties.solver.smooth import Distance
 
+# Within a block, maximizers whose values are this close, relatively, count as tied.
+TIE = 1e-7
+# The block of the maximizer stays on the boundary of t * K, so it is given this much room for round-off.
+_SLACK = 1e-11
+# The same room for a conic solver.
+_WIDENING = 1e-8
+
 
 class Geometry(Protocol):
+    resolution: float  # the error in the ends of `interval`
+
     def maximize(self, z: Array) -> tuple[float, Array]:
         """The gauge of z, and a maximizer e."""
 
@@ -36,14 +46,15 @@ class ProductGeometry:
     """Closed forms, for a product of simple sets."""
 
     def __init__(self, C: Factor) -> None:
-        self.C = C
+        self.C, self.resolution = C, _SLACK if C.sizes.max() > 1 else 4 * EPS
 
     def maximize(self, z: Array) -> tuple[float, Array]:
-        if not (gauge := largest(self.C.gauges(z))):
+        if not (gauge := largest(gauges := self.C.gauges(z))):
             return 0.0, z
         # What sticks out of a slightly smaller set is normal to it there.
         # A second projection, from farther out, clears the round-off of the first.
-        u, e = z / gauge, 1e-7 * z / gauge
+        u = z / gauge * (self.C.block == np.argmax(gauges))
+        e = TIE * u
         for _ in range(2):
             e = u + e - self.C.project(u + e)
             e[np.abs(e) < 1e-13 * np.abs(u)] = 0
@@ -51,11 +62,18 @@ class ProductGeometry:
         return gauge, e / (u @ e)
 
     def interval(self, start: Array, rate: Array, far: float) -> tuple[float, float]:
+        def excess(t: float) -> Array:
+            return self.C.gauges(start + t * rate) - t
+
+        # A copy of the maximizer's block stays on the boundary with it. Any other block crosses, and gets no room.
+        stays = np.minimum(np.abs(excess(1 - 1e-4)), np.abs(excess(1 + 1e-4))) <= _SLACK
+        stays[np.argmax(excess(1.0))] = True
+
         def holds(t: float) -> bool:
-            return largest(self.C.gauges(start + t * rate)) <= t + 1e-11
+            return bool((excess(t) <= _SLACK * stays).all())
 
         def edge(inside: float, outside: float) -> float:
-            for _ in range(0 if holds(outside) else 42):
+            for _ in range(0 if holds(outside) else 60):
                 middle = (inside + outside) / 2
                 inside, outside = (middle, outside) if holds(middle) else (inside, middle)
             return outside
@@ -64,6 +82,7 @@ class ProductGeometry:
 
     def prox_root(self, e: Array, u: Array) -> Array:
         moving = np.flatnonzero((self.C.block_max(e) > 0)[self.C.block])
+        require_small(len(e), len(moving), "kac_rice_test, for the curvature of the largest block,")
         values, vectors = np.linalg.eigh(np.eye(len(moving)) - factor_jacobian(self.C, e + u, moving, slack=1e-8))
         root = np.zeros((len(e), len(moving)))
         root[moving] = vectors * np.sqrt(np.maximum(values, 0))
@@ -74,7 +93,7 @@ class ConicGeometry:
     """Exact solves, for any set."""
 
     def __init__(self, form: NormalForm) -> None:
-        self.form = form
+        self.form, self.resolution = form, _WIDENING
 
     def maximize(self, z: Array) -> tuple[float, Array]:
         gauge, e = queries.gauge_with_maximizer(self.form, z)
@@ -90,7 +109,7 @@ class ConicGeometry:
             # The whole line lies on the boundary of its set, so the set is widened a little.
             with cvxpy_lock:
                 t, v = cp.Variable(), cp.Variable(program.C.dim)
-                needs = [t >= 0, t <= far, program.MT @ v == start + t * rate, *program.C.constraints(v, t + 1e-8)]
+                needs = [t >= 0, t <= far, program.MT @ v == start + t * rate, *program.C.constraints(v, t + _WIDENING)]
                 search = cp.Problem(sense(t), needs)
             if run(search) not in ("optimal", "optimal_inaccurate"):
                 raise ConvergenceError("the limits of the Kac-Rice statistic could not be computed")
@@ -101,22 +120,16 @@ class ConicGeometry:
         return prox_root(self.form, e + u)
 
 
-def _null_directions(form: NormalForm) -> Array | None:
-    """A basis of {b : h(b) = 0}, or None if that is not a subspace."""
-    if form.C.holds_origin and not form.hidden:
+def _null_directions(form: NormalForm) -> Matrix | None:
+    """Columns that span {b : h(b) = 0}, or None if that is not a subspace."""
+    if form.C.holds_origin:
         cones = [generated_cone(factor) for factor in form.C.factors]
         if all(isinstance(cone, Intervals) and (cone.lower == -cone.upper).all() for cone in cones):
-            felt = form.A[np.concatenate([cone.upper > 0 for cone in cones if isinstance(cone, Intervals)])]
-            if form.separable:
-                return (
-                    np.eye(form.dim)[:, np.setdiff1d(np.arange(form.dim), felt.indices)]
-                    if felt.nnz < form.dim
-                    else np.zeros((form.dim, 0))
-                )
-            return linalg.null_space(dense(felt))
-    cone, found = queries.generated_form(form), np.zeros((form.dim, 0))
-    for point in np.random.default_rng(0).normal(size=(form.dim + 1, form.dim)):
-        point -= found @ (point @ found)
+            return form.free_directions
+    # Cones can hide more such directions than the normal form shows, so they are searched for.
+    cone, found, rng = queries.generated_form(form), orthonormal(form.free_directions), np.random.default_rng(0)
+    while found.shape[1] < form.dim:
+        point = without(found, rng.normal(size=form.dim))
         part, opposite = (queries.moreau(cone, sign * point)[1] for sign in (1, -1))
         if largest(part + opposite) > 1e-8:
             return None
@@ -126,16 +139,15 @@ def _null_directions(form: NormalForm) -> Array | None:
     return found
 
 
-def residualized(form: NormalForm, X: Array) -> tuple[Array, Geometry] | None:
-    """X less its unpenalized directions, in coordinates that suit the geometry, or None if h is no seminorm."""
+def residualized(form: NormalForm, X: Array, y: Array) -> tuple[Array, Array, Geometry] | None:
+    """X and y less the unpenalized directions, in coordinates that suit the geometry, or None if h is no seminorm."""
     if (null := _null_directions(form)) is None:
         return None
-    if null.shape[1]:
-        left, values, _ = np.linalg.svd(X @ null, full_matrices=False)
-        basis = left[:, values > 1e-12 * np.linalg.norm(X)]
-        X = X - basis @ (basis.T @ X)
+    basis = free_fits(X, null)
+    X, y = without(basis, X), without(basis, y)
     if form.hidden or not form.C.holds_origin or form.C.has_curved_cones or not independent_rows(form.A):
-        return X, ConicGeometry(form)
+        # Round-off along a free direction would make the gauge infinite.
+        return without(orthonormal(null), X.T).T, y, ConicGeometry(form)
     # With t = A b free to take any value, the penalty is that of the product C itself.
-    X = X @ form.A.T if form.separable else np.linalg.lstsq(dense(form.A).T, X.T, rcond=1e-15)[0].T
-    return X * ((form.C.extents > 0)[form.C.block]), ProductGeometry(form.C)
+    X = X @ form.A.T if form.separable else by_rows(X, form.A)
+    return X * ((form.C.extents > 0)[form.C.block]), y, ProductGeometry(form.C)
