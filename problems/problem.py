@@ -20,9 +20,10 @@ from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.sets.algebra import product
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.structure import Structure
+from polarfit.penalties.sizes import MOST_DENSE
 from polarfit.penalties.solver.program import Point, Program
 from polarfit.penalties.solver.prox_plan import Plan, plan
-from polarfit.problems import formulations, null_model, summaries
+from polarfit.problems import chunks, formulations, null_model, summaries
 from polarfit.problems.bound import solve_bound
 from polarfit.problems.data import check_rows, column_labels, in_order, labelled, read_matrix, read_numbers
 from polarfit.problems.design import Design
@@ -34,8 +35,6 @@ from polarfit.problems.level import free_directions, high_level
 from polarfit.problems.losses import LOSSES, Loss
 from polarfit.problems.objective import Objective
 from polarfit.problems.path import Path
-
-DENSE_ENTRIES = 200_000_000
 
 
 def _flag(value: Any, name: str) -> bool:
@@ -89,7 +88,7 @@ class Problem:
         if loss not in LOSSES:
             raise ValueError(f"loss must be one of {list(LOSSES)}, not {loss!r}")
         self.summarizes: int | None = None  # the number of observations, if the rows only stand in for them
-        if summaries.is_dask(X):
+        if chunks.is_dask(X):
             if loss != "squared" or offset is not None:
                 raise ValueError(
                     "a Dask array is reduced to its triangular factor, which needs the squared loss and no offset"
@@ -366,8 +365,8 @@ class Problem:
         if self.loss.name != "squared" or (k > 1 and not stacked):
             raise ValueError(f"{purpose} needs the squared loss with one response, not {self!r}")
         held = 0 if self.design.is_sparse else self.n * self.p
-        if (self.n + width * (self.ridge > 0)) * width * k * k > max(DENSE_ENTRIES, held):
-            raise ValueError(f"{purpose} needs X as a dense matrix of at most {DENSE_ENTRIES:,} entries; use path")
+        if (self.n + width * (self.ridge > 0)) * width * k * k > max(MOST_DENSE, held):
+            raise ValueError(f"{purpose} needs X as a dense matrix of at most {MOST_DENSE:,} entries; use path")
         root, loss = np.sqrt(self.loss.w), self.objective.loss
         X, y = self.design.columns(columns), (root * (loss.target - (loss.baseline() if self.intercept else 0))).ravel()
         X *= root

@@ -9,8 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from polarfit.penalties.arrays import Array, as_array, as_count, as_scale, as_vector, largest
-from polarfit.problems.data import check_rows, read_matrix
+from polarfit.penalties.arrays import Array, as_array, as_count, as_scale, as_vector, dense, largest
+from polarfit.penalties.sizes import check_dense
+from polarfit.problems.chunks import moments
+from polarfit.problems.data import read_matrix
+
+# A stand-in row is a mean plus a deviation. A deviation under this share of the mean would keep too few digits.
+_LEAST_DEVIATION = 1e-3
+# Centring sums leaves round-off up to this share of their size.
+_ROUND_OFF = 1e-13
+# A centred sum of squares under this share of the raw one has fewer than ten digits.
+_LEAST_SHARE = 1e-6
+# Round-off hides a spread up to 1e-13 of the level. Past this level, that spread could be real, as in timestamps.
+_HIGHEST_CONSTANT = 1e6
+# An eigenvalue of the scaled X'X that is smaller has fewer than six digits.
+_LEAST_EIGENVALUE = 1e-10
 
 
 class StandIn(NamedTuple):
@@ -22,62 +35,77 @@ class StandIn(NamedTuple):
 
 def _stand_in(root: Array, means: Array, total_weight: float, observations: int, p: int) -> StandIn:
     """Rows whose weighted means are `means`, and whose centred Gram matrix is root'root."""
-    count = len(root) + 1
-    rows = means + np.sqrt(count / total_weight) * linalg.helmert(count).T @ root
-    return StandIn(rows[:, :p], rows[:, p:], np.full(count, total_weight / count), observations)
-
-
-def is_dask(array: Any) -> bool:
-    return hasattr(array, "__dask_graph__")
+    count, spreads = len(root) + 1, np.linalg.norm(root, axis=0) / np.sqrt(total_weight)
+    deviations = np.sqrt(count / total_weight) * linalg.helmert(count).T @ root
+    weights = np.full(count, total_weight / count)
+    if (stretch := _LEAST_DEVIATION * largest(means[spreads > 0] / spreads[spreads > 0])) > 1:
+        # Light rows far from the means have the same moments, once a row at the means takes the rest of the weight.
+        deviations = np.vstack([np.zeros(len(means)), stretch * deviations])
+        weights = np.append(total_weight * (1 - stretch**-2), weights / stretch**2)
+    rows = means + deviations
+    return StandIn(rows[:, :p], rows[:, p:], weights, observations)
 
 
 def from_dask(X: Any, y: Any, sample_weight: Any) -> StandIn:
-    """One pass of a tall-skinny QR, which holds a few chunks in memory at a time."""
-    import dask
-    import dask.array as da
+    found = moments(X, y, sample_weight)
+    return _stand_in(found.root, found.origin + found.offset, found.weight, found.count, X.shape[1])
 
-    if not isinstance(X, da.Array) or X.ndim != 2 or np.isnan(X.shape).any():
-        raise ValueError("X must be a two-dimensional Dask array with known chunk sizes; see compute_chunk_sizes")
-    (n, p), chunks = X.shape, (X.chunks[0], -1)
-    check_rows(n, y=y, sample_weight=sample_weight)
-    ones = da.ones((n, 1), chunks=chunks)
-    table = da.hstack([ones, X, da.asarray(y).reshape(n, -1).rechunk(chunks)]).rechunk(chunks)
-    if table.dtype.kind != "f":
-        raise TypeError(f"X and y must hold real numbers, not {table.dtype}")
-    weights = ones if sample_weight is None else da.asarray(sample_weight).reshape(n, 1).rechunk(chunks)
-    R, count, lightest = dask.compute(
-        da.linalg.tsqr(table * da.sqrt(abs(weights)))[1], (weights > 0).sum(), weights.min()
-    )
-    if lightest < 0 or not count:
-        raise ValueError("sample_weight must not be negative, or zero for every observation")
-    if not (finite := np.isfinite(R).all(axis=0)).all():
-        first = np.argmin(finite) - 1
+
+def _varying(centred: Array, raw: Array, means: Array) -> Array:
+    """Which columns of [X y] are not constant. Raises if the sums cannot tell, or have lost the spread."""
+    sizes = np.sqrt(np.abs(raw))
+    varies = (np.abs(centred) > _ROUND_OFF * np.outer(sizes, sizes)).any(axis=0)
+    lost = np.where(varies, np.abs(np.diag(centred)) < _LEAST_SHARE * raw, np.abs(means) > _HIGHEST_CONSTANT)
+    if lost.any():
+        name = f"column {np.argmax(lost)}" if lost[:-1].any() else "y"
         raise ValueError(
-            f"{'sample_weight' if first < 0 else 'y' if first >= p else f'column {first} of X'} has NaN or inf"
+            f"the mean of {name} dwarfs its spread, so its sums have lost their digits; centre it before summing"
         )
-    # What is left of a constant column is round-off.
-    root = R[1:, 1:] * (np.linalg.norm(R[1:, 1:], axis=0) > 1e-13 * np.abs(R[0, 1:]))
-    return _stand_in(root, R[0, 1:] / R[0, 0], R[0, 0] ** 2, int(count), p)
+    return varies
+
+
+def _check_resolved(unit: Array, noise: float) -> None:
+    """Where X'X is singular to round-off, y must have no part. If it has, the columns do differ in that direction."""
+    values, vectors = np.linalg.eigh(unit[:-1, :-1])
+    along, thin = unit[-1, :-1] @ vectors, values < _LEAST_EIGENVALUE
+    # Round-off turns a null vector by about noise / eigenvalue toward each other eigenvector.
+    allowed = 10 * noise * (1 + np.linalg.norm(along[~thin] / values[~thin]))
+    if largest(along[thin]) > allowed:
+        first, second = sorted(np.argsort(np.abs(vectors[:, thin] @ along[thin]))[-2:])
+        raise ValueError(
+            f"columns {first} and {second}, perhaps with others, are so nearly collinear that XtX has lost what tells "
+            "them apart; centre or difference them before summing, or pass X as a Dask array"
+        )
+
+
+def _column_sums(value: Any, name: str, p: int) -> Array:
+    """Sums and products of a SciPy sparse matrix come as one row or column, and may be sparse themselves."""
+    sums = as_array(dense(value), name)
+    return as_vector(sums.ravel() if sums.shape in ((1, p), (p, 1)) else sums, name, p)
 
 
 def from_sums(XtX: Any, Xty: Any, yty: float, n: int, X_sum: Any, y_sum: Any) -> StandIn:
     gram, n = read_matrix(XtX, "XtX"), as_count(n, "n")
     p = gram.shape[0]
+    check_dense(p, gram.shape[1], "from_summary", "pass X itself to Problem, where it may be sparse")
+    gram = dense(gram)
     if gram.shape != (p, p) or largest(gram - gram.T) > 1e-9 * largest(gram):
         raise ValueError(f"XtX must be a symmetric matrix, and has shape {gram.shape}")
-    cross = as_vector(Xty, "Xty", p)
+    cross = _column_sums(Xty, "Xty", p)
     joint = np.block([[gram, cross[:, None]], [cross, as_scale(yty, "yty")]])
-    means = np.zeros(p + 1) if X_sum is None else np.append(as_vector(X_sum, "X_sum", p), as_array(y_sum, "y_sum")) / n
-    raw, joint = np.diag(joint), joint - n * np.outer(means, means)
-    varies = np.abs(np.diag(joint)) > 1e-14 * raw
-    if (lost := varies & (np.abs(np.diag(joint)) < 1e-6 * raw)).any():
-        raise ValueError(
-            f"the mean of column {np.argmax(lost)} dwarfs its spread, so its sums have lost their digits; centre it"
-        )
-    norms = np.sqrt(np.abs(np.diag(joint))) * varies
-    scale = np.divide(1, norms, out=np.zeros(p + 1), where=varies)
-    values, vectors = np.linalg.eigh(joint * np.outer(scale, scale))
+    means = np.zeros(p + 1)
+    if X_sum is not None:
+        means = np.append(_column_sums(X_sum, "X_sum", p), as_array(y_sum, "y_sum")) / n
+    raw = np.diag(joint).copy()
+    joint -= n * np.outer(means, means)
+    norms = np.sqrt(np.abs(np.diag(joint))) * _varying(joint, raw, means)
+    scale = np.divide(1, norms, out=np.zeros(p + 1), where=norms > 0)
+    joint *= np.outer(scale, scale)
+    values, vectors = np.linalg.eigh(joint)
     noise = 1e-15 * (p + 1) * max(1, largest(raw * scale**2))
     if values[0] < -max(1e-8, 10 * noise):
         raise ValueError("XtX, Xty and yty cannot come from one data set: together they are not positive semidefinite")
-    return _stand_in((vectors * np.sqrt(values * (values > noise))).T * norms, means, n, n, p)
+    root = (vectors * np.sqrt(values * (values > noise))).T * norms
+    if values[0] < _LEAST_EIGENVALUE:
+        _check_resolved(joint, max(noise, -values[0]))
+    return _stand_in(root, means, n, n, p)
