@@ -75,6 +75,9 @@ def randomized_divergence(fit: Fit, draws: int = 50, rng: Any = None, n_jobs: in
     require_fit(fit)
     require_gaussian(fit.problem, "the randomized divergence")
     spread = np.sqrt(residual_sum_of_squares(fit) / observations(fit.problem))
+    # A free level changes no derivative, and would force a step large enough to leave the face.
+    levelled = fit.problem.replace(y=fit.problem.objective.loss.target.reshape(fit.fitted.shape), offset=None)
+    fit = finish(levelled, fit.lam, fit.method, fit.point)
     step = max(1e-6 * spread, 1e-9 * float(np.abs(fit.problem.y).max())) or 1e-9
     probes = run_random_jobs(partial(_probe, fit, step), as_count(draws, "draws", 2), rng, n_jobs, "probes")
     return Estimate.from_draws(np.array(probes))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from polarfit.penalties.arrays import EPS, Array
-from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
+from polarfit.penalties.errors import ConvergenceError
 from polarfit.problems.fit import Fit
 from polarfit.problems.path import Path
 from polarfit.problems.problem import Problem
@@ -20,8 +20,6 @@ _STALLED = 0.5
 _FAINT_DEVIANCE = 0.01
 # Round-off in a deviance, relative to itself, and in an exact fit's, relative to the null model's.
 _ROUND_OFF, _EXACT_FIT = 1e-12, 1e-20
-# With no fit at lam = 0, the one at this share of the current lam stands in for it.
-_NEARLY_UNPENALIZED = 1e-6
 
 
 def decades_below(lams: Array) -> Iterator[Array]:
@@ -56,20 +54,20 @@ class Room:
         self.deviances = np.append(self.deviances, [_deviance(fit) for fit in path])
         return range(len(self.lams) - len(path), len(self.lams))
 
-    def _least_deviance(self, lam: float) -> float:
+    def _least_deviance(self) -> float:
+        # A likelihood may have no maximum, and no grid goes below the round-off of its first lam.
+        lam = 0.0 if self.problem.loss.divergence is None else EPS * self.lams[0]
         try:
-            try:
-                return _deviance(self.problem.solve(0))
-            except NoMinimizerError:
-                return _deviance(self.problem.solve(_NEARLY_UNPENALIZED * lam))
-        except ConvergenceError:
-            return 0.0  # a lower bound, which can only lengthen the search
+            return _deviance(self.problem.solve(lam))
+        except ConvergenceError as error:
+            # It only says where to stop, so it needs no certificate. A floor that is too low lengthens the search.
+            return 0.0 if error.fit is None or not (found := _deviance(error.fit)) < self.deviances.min() else found
 
     def _up_to(self, last: int) -> Array:
         """The room at each fit. The unpenalized fit can be costly, so 0 stands in until the deviance stalls."""
         earlier = self.deviances[self.lams >= 10 * self.lams[last]]
         if self._floor is None and len(earlier) and self.deviances[last] > _STALLED * earlier[-1]:
-            self._floor = self._least_deviance(self.lams[last])
+            self._floor = self._least_deviance()
         return self.deviances[: last + 1] - (self._floor or 0.0)
 
     def saturated(self, last: int) -> bool:

@@ -39,9 +39,18 @@ def _refit(X: Array, y: Array, weights: Array, allowed: Array, lam: float) -> Ar
     return coef
 
 
+def _changing(pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """The homotopy also pauses where an unpenalized coefficient passes 0, which is no knot."""
+    last = None
+    for piece in pieces:
+        if last is None or changes(last, piece):
+            yield piece
+        last = piece
+
+
 def _knots(pieces: Iterator[Piece]) -> Iterator[tuple[Piece, Piece, float]]:
     """The pieces above and below each knot, and the next knot."""
-    padded = chain(pieces, [None])
+    padded = chain(_changing(pieces), [None])
     for (before, after), (_, following) in pairwise(pairwise(padded)):
         assert before is not None and after is not None
         yield before, after, following.lam if following else 0.0
@@ -52,7 +61,7 @@ def _entries(X: Array, y: Array, weights: Array) -> Iterator[tuple[int, float, f
     correlations = y @ X
     for before, after, next_lam in _knots(lasso_pieces(X, y, -weights, weights)):
         actions = changes(before, after)
-        if not actions or actions[-1][1] < 0:
+        if actions[-1][1] < 0:
             continue
         # When variables enter together, the next knot of all but the last is the same one.
         yield from ((variable, after.lam, 0.0) for variable, sign in actions[:-1] if sign > 0)

@@ -56,7 +56,7 @@ def _half(problem: Problem, rng: np.random.Generator) -> tuple[Array, Array]:
 
 
 def _selected(fit: Fit) -> Array:
-    return np.count_nonzero(fit.x[: fit.problem.coef_count].reshape(fit.problem.p, -1), axis=1) > 0
+    return np.count_nonzero(fit.problem.coefficients(fit.x).reshape(fit.problem.p, -1), axis=1) > 0
 
 
 def _split_p_values(problem: Problem, lam: float | None, rng: np.random.Generator) -> Array:
@@ -68,8 +68,8 @@ def _split_p_values(problem: Problem, lam: float | None, rng: np.random.Generato
         if lam is None
         else half.solve(ratio * lam)
     )
-    rest = problem.replace(rows=second, ridge=0)
-    sizes = np.abs(fit.x[: problem.p]) * half.design.norms
+    rest = problem.replace(rows=second, ridge=0).without_level()
+    sizes = np.abs(half.absolute(fit.x[: problem.p])) * half.design.norms
     picks = np.argsort(-sizes)[: min(np.count_nonzero(sizes), max(rest.n - 2 - rest.intercept, 0))]
     X, y = rest.least_squares_data("multi_split", columns=picks)
     left, values, right = np.linalg.svd(X / np.maximum(np.linalg.norm(X, axis=0), 1e-300), full_matrices=False)
