@@ -18,6 +18,7 @@ from cvxpy.transforms.partial_optimize import PartialProblem
 
 from polarfit.penalties.arrays import EPS, dense
 from polarfit.penalties.quadratic import semidefinite_root
+from polarfit.penalties.sizes import check_semidefinite
 
 # A fraction this close to an exponent is what the user meant, as 1/3 is by 0.333...
 _SAME_EXPONENT = 4 * EPS
@@ -140,6 +141,8 @@ def _as_norm(node: Inequality) -> cp.Constraint:
 
 def _exact(node: Any, source: str) -> Any:
     """The node in a form that compiles exactly, given that its arguments do."""
+    if isinstance(node, cp.normNuc | cp.sigma_max) and not node.is_constant():
+        check_semidefinite(sum(node.args[0].shape))
     if isinstance(node, QuadForm):
         return _squares(node, source)
     if isinstance(node, Power):

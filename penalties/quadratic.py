@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from cvxpy.utilities.linalg import sparse_cholesky
 from scipy import linalg, sparse
+from scipy.sparse.linalg import splu
 
 from polarfit.penalties.arrays import EPS, Matrix, dense
+from polarfit.penalties.sizes import dense_within_limit
 
 # On a unit diagonal, asymmetry or negative curvature this small comes from computing the matrix.
 _SLOP = 1e-10
@@ -27,10 +28,18 @@ def _pivoted_cholesky(unit: Matrix, round_off: float) -> Root:
     return Root(factor, float(np.abs(np.diag(triangle)[:rank]).min(initial=1.0)) ** 2)
 
 
-def _sparse_cholesky(unit: Matrix) -> Root:
-    _, triangle, order = sparse_cholesky(sparse.csc_array(unit))
-    triangle = sparse.csr_array(triangle)
-    return Root(triangle[order], float(abs(triangle).max(axis=0).min()) ** 2)
+def _sparse_cholesky(unit: Matrix) -> Root | None:
+    """The root, if the rows that are not 0 are clearly independent. Otherwise only pivoting can find the rank."""
+    empty = unit.diagonal() == 0
+    try:
+        lu = splu((unit + sparse.diags_array(empty * 1.0)).tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
+    except RuntimeError:  # it is exactly singular
+        return None
+    pivots = lu.U.diagonal().real
+    if pivots.min() <= _SLOP or (lu.perm_r != lu.perm_c).any():
+        return None
+    factor = sparse.csr_array(lu.L @ sparse.diags_array(np.sqrt(pivots)))[lu.perm_r]
+    return Root(sparse.diags_array(~empty * 1.0) @ factor, float(pivots.min()))
 
 
 def semidefinite_root(matrix: Matrix, name: str) -> Root:
@@ -42,10 +51,10 @@ def semidefinite_root(matrix: Matrix, name: str) -> Root:
     if abs(unit - unit.conj().T).max() > _SLOP:
         raise ValueError(f"{name} must be a symmetric matrix")
     unit = (unit + unit.conj().T) / 2
-    root = _sparse_cholesky(unit) if sparse.issparse(unit) else _pivoted_cholesky(unit, round_off)
-    left_over = abs(unit - root.factor @ root.factor.conj().T).max()
-    if left_over > _SLOP or (abs(unit) @ (scales == 0)).any():
+    if not (sparse.issparse(unit) and (root := _sparse_cholesky(unit))):
+        advice = "with a root R of it, write R.T @ Ball(k) or cp.sum_squares(R @ u)"
+        unit = dense_within_limit(unit, f"{name} is not positive definite, so it", advice)
+        root = _pivoted_cholesky(unit, round_off)
+    if abs(unit - root.factor @ root.factor.conj().T).max() > _SLOP or (abs(unit) @ (scales == 0)).any():
         raise ValueError(f"{name} must be positive semidefinite, but has a negative eigenvalue")
-    # The sparse factorization drops small pivots by a rule of its own.
-    thinnest = min(root.thinnest, left_over) if sparse.issparse(unit) and left_over > round_off else root.thinnest
-    return Root(sparse.diags_array(scales) @ root.factor, thinnest)
+    return Root(sparse.diags_array(scales) @ root.factor, root.thinnest)

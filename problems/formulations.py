@@ -9,6 +9,7 @@ import numpy as np
 
 from polarfit.penalties.factors.product import Factors, recession_cone
 from polarfit.penalties.normal_form import NormalForm, multiply
+from polarfit.penalties.sizes import check_dense
 
 if TYPE_CHECKING:
     from polarfit.problems.problem import Problem
@@ -57,6 +58,7 @@ def projection_dual(problem: Problem, lam: float) -> cp.Problem:
 
 
 def row_space_dual(problem: Problem, lam: float) -> cp.Problem:
+    check_dense(problem.p, problem.p, "the row-space dual", 'use form="projection"')
     X, y = problem.least_squares_data("the row-space dual")
     # Columns of unit norm keep the rank from depending on their scales.
     norms = np.linalg.norm(X, axis=0)

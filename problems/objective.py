@@ -6,6 +6,7 @@ from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
 from polarfit.penalties.caching import cached_property
+from polarfit.penalties.sizes import dense_within_limit
 from polarfit.penalties.solver.smooth import Conjugate, Smooth
 from polarfit.problems.design import Design
 from polarfit.problems.losses.base import Loss
@@ -155,7 +156,7 @@ class Objective(Smooth):
         return (
             sparse.vstack([root, shrinkage], format="csr")
             if sparse.issparse(root)
-            else np.vstack([root, dense(shrinkage)])
+            else np.vstack([root, dense_within_limit(shrinkage, "a Newton step with a ridge", "raise lam")])
         )
 
     def epigraph(self, x: cp.Expression, unit: float) -> tuple[cp.Expression, list[cp.Constraint]]:

@@ -49,9 +49,9 @@ def test_ellipsoids_keep_thin_axes_and_stay_flat():
 
 
 def test_a_large_sparse_matrix_is_factored_as_it_is():
-    units = sparse.diags_array(np.geomspace(1e-8, 1e8, 3000))
+    units = sparse.diags_array(np.geomspace(1e-8, 1e8, 3000) * (np.arange(3000) != 7))
     Q = units @ sparse.diags_array([-1.0, 3.0, -1.0], offsets=[-1, 0, 1], shape=(3000, 3000)) @ units
-    b = rng.normal(size=3000) / units.diagonal()
+    b = rng.normal(size=3000) / np.geomspace(1e-8, 1e8, 3000)
     assert pf.Ellipsoid(Q).support(b) == pytest.approx(np.sqrt(b @ Q @ b), rel=1e-12)
 
 

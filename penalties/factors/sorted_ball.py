@@ -8,6 +8,7 @@ from scipy.optimize import isotonic_regression
 
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.factors.base import Face, Factor
+from polarfit.penalties.sizes import MOST_IN_CVXPY, check_dense
 from polarfit.penalties.triplets import Triplets
 
 
@@ -69,9 +70,14 @@ class SortedBall(Factor):
         zeros = order[count:] if self.weights[count:].any() else order[:0]
         return Face.join([Face.of(ties), Face.pinning(zeros, self.dim)], self.dim)
 
+    def _check_size(self, weights: int) -> None:
+        advice = "with the sorted norm alone, solve, prox and gauge need none"
+        check_dense(weights, self.dim, "a sorted l1 norm in CVXPY", advice, MOST_IN_CVXPY)
+
     def epigraph(self, t: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
         if not self.weights[1:].any():
             return self.weights[0] * cp.norm_inf(t), []
+        self._check_size(np.count_nonzero(self.weights))
         return cp.dotsort(cp.abs(t), self.weights[self.weights > 0]), []
 
     def constraints(self, v: cp.Expression, scale: Any) -> list[cp.Constraint]:
@@ -81,6 +87,7 @@ class SortedBall(Factor):
         counts = np.flatnonzero(self.weights[1:] > 0) + 1
         counts = counts[(counts == 1) | (self.weights[counts] < self.weights[0])]
         if len(counts):
+            self._check_size(len(counts))
             # The k largest entries sum to at most s when k * level + sum (entry - level)_+ <= s for some level.
             level = cp.Variable(len(counts))
             above = cp.pos(cp.abs(v)[None, :] - level[:, None])

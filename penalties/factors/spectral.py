@@ -10,19 +10,24 @@ from scipy import linalg
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.factors.base import SOFTEST, Face, Factor
 from polarfit.penalties.factors.cones import Cone
+from polarfit.penalties.sizes import check_semidefinite
 from polarfit.penalties.triplets import Triplets
 
 # A face is a dense square matrix with this many rows.
 LARGEST_FACE = 3600
 
 
-def _outer(left: Array, right: Array, i: Array, j: Array) -> Array:
-    """A row for each pair: the outer product of the columns left[:, i] and right[:, j]."""
-    if (dim := len(left) * len(right)) > LARGEST_FACE:
+def _check_face(dim: int) -> None:
+    if dim > LARGEST_FACE:
         raise ValueError(
             f"Newton's method and exact degrees of freedom are limited to matrices of {LARGEST_FACE:,} entries, and "
             f"this one has {dim:,}; randomized_divergence estimates the degrees of freedom at any size"
         )
+
+
+def _outer(left: Array, right: Array, i: Array, j: Array) -> Array:
+    """A row for each pair: the outer product of the columns left[:, i] and right[:, j]."""
+    _check_face(len(left) * len(right))
     return np.einsum("ak,bk->kab", left[:, i], right[:, j]).reshape(len(i), len(left) * len(right))
 
 
@@ -90,10 +95,11 @@ class SingularValueBall(Factor):
         return np.where(values[..., :1] <= self.radius, w, clipped.reshape(w.shape))
 
     def face(self, w: Array, slack: Array) -> Face:
-        left, values, right = np.linalg.svd(w.reshape(self.shape))
+        left, values, right = np.linalg.svd(w.reshape(self.shape), full_matrices=self.dim <= LARGEST_FACE)
         over = np.where(values > self.radius + slack[0], values - self.radius, 0.0)
         if not over.any():
             return Face.pinning(np.arange(self.dim), self.dim)
+        _check_face(self.dim)
         kept, rank = np.minimum(values, self.radius), len(values)
         i, j = np.triu_indices(rank, 1)
         ij, ji = _outer(left, right.T, i, j), _outer(left, right.T, j, i)
@@ -108,9 +114,11 @@ class SingularValueBall(Factor):
         )
 
     def epigraph(self, t: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
+        check_semidefinite(self.matrix_side)
         return self.radius * cp.normNuc(cp.reshape(t, self.shape, order="C")), []
 
     def constraints(self, v: cp.Expression, scale: Any) -> list[cp.Constraint]:
+        check_semidefinite(self.matrix_side)
         return [cp.sigma_max(cp.reshape(v, self.shape, order="C")) <= scale * self.radius]
 
 

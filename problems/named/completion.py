@@ -12,6 +12,7 @@ from polarfit.penalties.arrays import Array, as_array, as_scale
 from polarfit.penalties.factors.spectral import LARGEST_FACE
 from polarfit.penalties.named.coordinates import nuclear_norm
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sizes import MOST_UNKNOWNS, check_dense
 from polarfit.penalties.solver.certificate import Certificate, Witness
 from polarfit.penalties.triplets import Triplets
 from polarfit.problems.data import labelled
@@ -101,6 +102,7 @@ def complete_matrix(Y: Any, lam: float, K: ConvexSet | None = None) -> Completed
            [1., 1.]])
     """
     shape, positions, values = _observed(Y)
+    check_dense(*shape, "complete_matrix", "complete fewer rows or columns at a time", MOST_UNKNOWNS)
     selection = Triplets.picking(positions, shape[0] * shape[1]).tocsr()
     problem = Problem(selection, values, K or nuclear_norm(shape))
     if K is None and as_scale(lam, "lam") and not problem.form.C.has_small_faces:

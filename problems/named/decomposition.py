@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse.linalg import svds
+from scipy.sparse.linalg import aslinearoperator, svds
 
-from polarfit.penalties.arrays import Array, as_count, dense, frozen, largest
+from polarfit.penalties.arrays import Array, as_count, frozen, largest
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sizes import MOST_DENSE, dense_within_limit
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.problems.data import check_rows, column_labels, labelled, read_matrix
 from polarfit.problems.design import Design
@@ -46,7 +47,7 @@ class Decomposition(Result):
         return {"d": np.atleast_1d(self.d).round(4), **counts, "optimum": "stationary point only"}
 
 
-def _component(M: Array, left: HalfStep, right: HalfStep, start: Array) -> tuple[Array, Array, Any]:
+def _component(M: Any, left: HalfStep, right: HalfStep, start: Array) -> tuple[Array, Array, Any]:
     v = start
     for _ in range(_ALTERNATIONS):
         u = left(M @ v)
@@ -58,12 +59,22 @@ def _component(M: Array, left: HalfStep, right: HalfStep, start: Array) -> tuple
     raise ConvergenceError(f"the decomposition did not settle in {_ALTERNATIONS} alternations")
 
 
-def _leading_direction(M: Array) -> Array:
-    v = svds(M, k=1, rng=0)[2][0] if min(M.shape) > 200 and M.any() else np.linalg.svd(M, full_matrices=False)[2][0]
+def _leading_direction(M: Any) -> Array:
+    if isinstance(M, np.ndarray) and min(M.shape) <= 200:
+        v = np.linalg.svd(M, full_matrices=False)[2][0]
+    elif (M @ np.random.default_rng(0).normal(size=M.shape[1])).any():
+        v = svds(M, k=1, rng=0)[2][0]
+    else:
+        v = np.eye(1, M.shape[1])[0]
     return v * np.sign(v[np.abs(v).argmax()])
 
 
-def _decompose(M: Array, c1: Any, c2: Any, components: int, axes: Any, orthogonal: bool = False) -> Decomposition:
+def _product(left: Array, right: Array, formed: bool) -> Any:
+    """left' right, as an array or as an operator that keeps the two factors."""
+    return left.T @ right if formed else aslinearoperator(left.T) @ aslinearoperator(right)
+
+
+def _decompose(M: Any, c1: Any, c2: Any, components: int, axes: Any, orthogonal: bool = False) -> Decomposition:
     if as_count(components, "components") > min(M.shape):
         raise ValueError(f"components is {components}, but a matrix of shape {M.shape} has at most {min(M.shape)}")
     U, V, d = np.zeros((M.shape[0], components)), np.zeros((M.shape[1], components)), np.zeros(components)
@@ -74,14 +85,15 @@ def _decompose(M: Array, c1: Any, c2: Any, components: int, axes: Any, orthogona
         U[:, k], V[:, k], d[k] = u, v, u @ M @ v
         certificates.append(proofs)
         # On loadings that are orthogonal to v, removing all of M v changes nothing but the starting point.
-        M = M - np.outer(M @ v / (v @ v or 1) if orthogonal else d[k] * u, v)
+        found = M @ v / (v @ v or 1) if orthogonal else d[k] * u
+        M = M - _product(found[None], v[None], formed=isinstance(M, np.ndarray))
     keep: Any = 0 if components == 1 else slice(None)
     values = float(d[0]) if components == 1 else frozen(d)
     return Decomposition(labelled(U[:, keep], axes[0]), labelled(V[:, keep], axes[1]), values, tuple(certificates))
 
 
 def _read(M: Any, name: str, centre: bool, standardize: bool = False) -> tuple[Array, Any]:
-    matrix = dense(read_matrix(M, name))
+    matrix = dense_within_limit(read_matrix(M, name), "a penalized decomposition", "use fewer rows or columns")
     axes = (M.index, column_labels(M)) if isinstance(M, pd.DataFrame) else (None, None)
     return Design(matrix, np.ones(len(matrix)), centre, standardize).columns(), axes
 
@@ -124,7 +136,8 @@ def sparse_cca(X: Any, Y: Any, c1: float | ConvexSet, c2: float | ConvexSet, com
     """
     (left, left_axes), (right, right_axes) = _read(X, "X", True, True), _read(Y, "Y", True, True)
     check_rows(len(left), X=X, Y=Y)
-    found = _decompose(left.T @ right, c1, c2, components, (left_axes[1], right_axes[1]))
+    correlations = _product(left, right, left.shape[1] * right.shape[1] <= max(MOST_DENSE, left.size, right.size))
+    found = _decompose(correlations, c1, c2, components, (left_axes[1], right_axes[1]))
     first, second = left @ np.asarray(found.u), right @ np.asarray(found.v)
     lengths = np.maximum(np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0), 1e-300)
     return replace(found, correlations=(first * second).sum(axis=0) / lengths)

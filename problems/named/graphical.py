@@ -7,11 +7,12 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
-from polarfit.penalties.arrays import Array, as_array, as_scale, dense, largest, times
+from polarfit.penalties.arrays import Array, as_array, as_scale, largest, times
 from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import NoMinimizerError
 from polarfit.penalties.named.coordinates import lasso
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sizes import check_dense, dense_within_limit
 from polarfit.penalties.solver.certificate import Certificate, Witness
 from polarfit.penalties.solver.conic import run
 from polarfit.penalties.solver.program import Point, Program
@@ -21,6 +22,9 @@ from polarfit.problems.data import column_labels, in_order, labelled, names, rea
 from polarfit.problems.engines.matrices import precision_by_columns
 from polarfit.problems.losses.log_determinant import LogDeterminant
 from polarfit.problems.results import Result
+
+# Only one triangle is unknown, and the fit takes some 250 bytes for each entry of S.
+MOST_ENTRIES = 10_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +55,10 @@ class GraphicalFit(Result):
 
 def _read_covariance(S: Any, from_data: bool, labels: pd.Index | None) -> Array:
     named_rows = labels is not None and not from_data and set(S.index) == set(labels)
-    S = dense(read_matrix(in_order(S, labels, "S", axis=0) if named_rows else S, "S"))
+    S = read_matrix(in_order(S, labels, "S", axis=0) if named_rows else S, "S")
+    advice = "fit each connected component of the graph abs(S) > lam on its own"
+    check_dense(S.shape[1], S.shape[1], "the graphical lasso", advice, MOST_ENTRIES)
+    S = dense_within_limit(S, "the graphical lasso", "pass the covariance matrix")
     if from_data:
         centred = S - S[0]
         centred -= centred.mean(axis=0)

@@ -10,6 +10,7 @@ import pandas as pd
 from polarfit.penalties.arrays import Array, dense
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.custom import from_support
+from polarfit.penalties.sizes import MOST_DENSE, check_dense
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.triplets import Triplets
 from polarfit.problems.data import check_rows, column_labels, labelled, names, new_rows, read_matrix
@@ -27,6 +28,9 @@ def _pairs(p: int, strong: bool) -> tuple[Array, ...]:
 
 def _features(X: Array, means: Array, strong: bool) -> Array:
     first, second = _pairs(X.shape[1], strong)
+    # With a few columns, the products are no larger than a few copies of X.
+    limit = max(MOST_DENSE, 4 * X.size)
+    check_dense(len(X), X.shape[1] + len(first), "hierarchical_lasso", "use fewer rows or columns", limit)
     return np.hstack([X, (X - means)[:, first] * (X - means)[:, second] * (1 if strong else 0.5)])
 
 
@@ -107,11 +111,13 @@ def hierarchical_lasso(X: Any, y: Any, lam: float, strong: bool = True, loss: st
     >>> hierarchical_lasso(X, X[:, 0] + X[:, 1] + X[:, 0] * X[:, 1], 1).main_effects != 0
     array([ True,  True, False])
     """
-    labels, data = column_labels(X), dense(read_matrix(X, "X"))
-    check_rows(len(data), X=X, y=y)
-    p, means = data.shape[1], data.mean(axis=0)
+    labels, data = column_labels(X), read_matrix(X, "X")
+    check_rows(data.shape[0], X=X, y=y)
+    p = data.shape[1]
     if not 2 <= p <= MOST_VARIABLES:
         raise ValueError(f"hierarchical_lasso takes from 2 to {MOST_VARIABLES} columns, but X has {p}")
+    data = dense(data)
+    means = data.mean(axis=0)
     problem = Problem(_features(data, means, strong), y, _penalty(p, strong), loss, intercept=loss != "cox")
     if not problem.loss.is_vector:
         raise ValueError("hierarchical_lasso takes one response, or two classes")
