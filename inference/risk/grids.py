@@ -1,6 +1,6 @@
 """Continue a default grid of lam for as long as a smaller lam can matter."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -20,6 +20,8 @@ _STALLED = 0.5
 _FAINT_DEVIANCE = 0.01
 # Round-off in a deviance, relative to itself, and in an exact fit's, relative to the null model's.
 _ROUND_OFF, _EXACT_FIT = 1e-12, 1e-20
+# This many fits share a pass over X. More would only cost memory.
+_BATCH = 25
 
 
 def decades_below(lams: Array) -> Iterator[Array]:
@@ -31,10 +33,12 @@ def decades_below(lams: Array) -> Iterator[Array]:
         last *= steps[-1]
 
 
-def _deviance(fit: Fit) -> float:
-    """With the ridge, so that it never rises as lam falls."""
-    objective, coef = fit.problem.objective, fit.x[: fit.problem.coef_count]
-    return float(objective.loss.deviances(objective.predictor(fit.x)).sum() + objective.ridge * coef @ coef)
+def _deviances(fits: Sequence[Fit]) -> Array:
+    """With the ridge, so that they never rise as lam falls."""
+    objective = fits[0].problem.objective
+    xs = np.array([fit.x[: objective.size] for fit in fits])
+    shrinkage = objective.ridge * np.sum(xs[:, : objective.coef_count] ** 2, axis=1)
+    return shrinkage + [objective.loss.deviances(eta).sum() for eta in objective.predictors(xs)]
 
 
 class Room:
@@ -50,18 +54,20 @@ class Room:
 
     def extend(self, path: Path) -> range:
         """Take in fits at smaller lams. Returns their positions."""
-        self.lams = np.append(self.lams, path.lams)
-        self.deviances = np.append(self.deviances, [_deviance(fit) for fit in path])
+        self.lams, starts = np.append(self.lams, path.lams), range(0, len(path), _BATCH)
+        self.deviances = np.hstack([self.deviances, *(_deviances(path.fits[at : at + _BATCH]) for at in starts)])
         return range(len(self.lams) - len(path), len(self.lams))
 
     def _least_deviance(self) -> float:
         # A likelihood may have no maximum, and no grid goes below the round-off of its first lam.
         lam = 0.0 if self.problem.loss.divergence is None else EPS * self.lams[0]
         try:
-            return _deviance(self.problem.solve(lam))
+            return float(_deviances([self.problem.solve(lam)])[0])
         except ConvergenceError as error:
             # It only says where to stop, so it needs no certificate. A floor that is too low lengthens the search.
-            return 0.0 if error.fit is None or not (found := _deviance(error.fit)) < self.deviances.min() else found
+            return (
+                0.0 if error.fit is None or not (found := _deviances([error.fit])[0]) < self.deviances.min() else found
+            )
 
     def _up_to(self, last: int) -> Array:
         """The room at each fit. The unpenalized fit can be costly, so 0 stands in until the deviance stalls."""
