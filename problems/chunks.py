@@ -15,7 +15,7 @@ class Moments(NamedTuple):
     The origin is one of the rows. Subtracting it is exact for nearby values, so a high level costs no digits.
     """
 
-    count: int
+    observations: int
     weight: float
     origin: Array
     offset: Array
@@ -25,6 +25,10 @@ class Moments(NamedTuple):
 def is_dask(array: Any) -> bool:
     """As `dask.is_dask_collection`, which need not be installed. Every xarray object has the method."""
     return hasattr(array, "__dask_graph__") and array.__dask_graph__() is not None
+
+
+def _triangle(rows: Array) -> Array:
+    return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 def _of_chunk(X: Any, y: Any, weights: Any) -> Moments | None:
@@ -43,7 +47,7 @@ def _of_chunk(X: Any, y: Any, weights: Any) -> Moments | None:
     table[:, 0] = 1
     table[:, 1:] -= origin
     table *= np.sqrt(weights)[:, None]
-    R = np.linalg.qr(table, mode="r")
+    R = _triangle(table)
     return Moments(len(table), weights.sum(), origin, R[0, 1:] / R[0, 0], R[1:, 1:])
 
 
@@ -54,8 +58,8 @@ def _merged(first: Moments | None, second: Moments | None) -> Moments | None:
         first, second = second, first
     weight, apart = first.weight + second.weight, (second.origin - first.origin) + (second.offset - first.offset)
     share = second.weight / weight
-    root = np.linalg.qr(np.vstack([first.root, second.root, np.sqrt(first.weight * share) * apart]), mode="r")
-    return Moments(first.count + second.count, weight, first.origin, first.offset + share * apart, root)
+    root = _triangle(np.vstack([first.root, second.root, np.sqrt(first.weight * share) * apart]))
+    return Moments(first.observations + second.observations, weight, first.origin, first.offset + share * apart, root)
 
 
 def _as_dask(value: Any, name: str) -> Any:

@@ -7,12 +7,13 @@ therefore give the same fits, paths, degrees of freedom and tests.
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
 from polarfit.penalties.arrays import Array, as_array, as_count, as_scale, as_vector, dense, largest
 from polarfit.penalties.sizes import check_dense
 from polarfit.problems.chunks import moments
-from polarfit.problems.data import read_matrix
+from polarfit.problems.data import column_labels, read_matrix
 
 # A stand-in row is a mean plus a deviation. A deviation under this share of the mean would keep too few digits.
 _LEAST_DEVIATION = 1e-3
@@ -28,7 +29,7 @@ _LEAST_EIGENVALUE = 1e-10
 
 class StandIn(NamedTuple):
     X: Array
-    y: Array
+    y: Any
     weights: Array
     observations: int
 
@@ -48,7 +49,9 @@ def _stand_in(root: Array, means: Array, total_weight: float, observations: int,
 
 def from_dask(X: Any, y: Any, sample_weight: Any) -> StandIn:
     found = moments(X, y, sample_weight)
-    return _stand_in(found.root, found.origin + found.offset, found.weight, found.count, X.shape[1])
+    rows = _stand_in(found.root, found.origin + found.offset, found.weight, found.observations, X.shape[1])
+    tasks = column_labels(y)
+    return rows if tasks is None else rows._replace(y=pd.DataFrame(rows.y, columns=tasks))
 
 
 def _varying(centred: Array, raw: Array, means: Array) -> Array:

@@ -83,3 +83,7 @@ def test_a_response_and_weights_in_memory(kind):
 def test_xarray_is_dask_only_if_its_data_are():
     assert pf.Problem(xr.DataArray(X), y, K).solve(500).fitted == pytest.approx(X @ coef(X, y))
     np.testing.assert_allclose(coef(xr.DataArray(chunked), y), coef(X, y), atol=1e-12)
+
+
+def test_tasks_keep_their_names():
+    assert list(pf.Problem(chunked, pd.DataFrame({"up": y, "down": -y}), K).output_labels) == ["up", "down"]
