@@ -37,6 +37,8 @@ for call in [
 ]:
     with pytest.raises(ValueError, match="entries"):
         call()
+slope = pf.slope(np.linspace(2, 1, 450))
+assert slope.polar().normal_form.dim == pf.hull(slope, pf.Ball(450)).normal_form.dim == 450
 assert pf.Ellipsoid(eye).support(signal) == pytest.approx(np.linalg.norm(signal))
 assert pf.sparse_cca(X, X, 1, 1).correlations == pytest.approx(1, abs=0.3)
 """

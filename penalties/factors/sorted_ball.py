@@ -70,15 +70,21 @@ class SortedBall(Factor):
         zeros = order[count:] if self.weights[count:].any() else order[:0]
         return Face.join([Face.of(ties), Face.pinning(zeros, self.dim)], self.dim)
 
-    def _check_size(self, weights: int) -> None:
+    def _pairs(self, levels: int) -> tuple[Array, Array]:
+        """Every level with every entry. Indices stand in for broadcasting, which CVXPY compiles in cubic memory."""
         advice = "with the sorted norm alone, solve, prox and gauge need none"
-        check_dense(weights, self.dim, "a sorted l1 norm in CVXPY", advice, MOST_IN_CVXPY)
+        check_dense(levels, self.dim, "a sorted l1 norm in CVXPY", advice, MOST_IN_CVXPY)
+        return np.divmod(np.arange(levels * self.dim), self.dim)
 
     def epigraph(self, t: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
         if not self.weights[1:].any():
             return self.weights[0] * cp.norm_inf(t), []
-        self._check_size(np.count_nonzero(self.weights))
-        return cp.dotsort(cp.abs(t), self.weights[self.weights > 0]), []
+        # The dual of assigning weights to entries.
+        weights, repeats = np.unique(self.weights[self.weights > 0], return_counts=True)
+        row, column = self._pairs(len(weights))
+        by_weight, by_entry = cp.Variable(len(weights), nonneg=True), cp.Variable(self.dim, nonneg=True)
+        covered = cp.multiply(weights[row], cp.abs(t)[column]) <= by_weight[row] + by_entry[column]
+        return repeats @ by_weight + cp.sum(by_entry), [covered]
 
     def constraints(self, v: cp.Expression, scale: Any) -> list[cp.Constraint]:
         # Only the partial sums at which the weights step down give facets, beside the first and last.
@@ -87,9 +93,9 @@ class SortedBall(Factor):
         counts = np.flatnonzero(self.weights[1:] > 0) + 1
         counts = counts[(counts == 1) | (self.weights[counts] < self.weights[0])]
         if len(counts):
-            self._check_size(len(counts))
             # The k largest entries sum to at most s when k * level + sum (entry - level)_+ <= s for some level.
             level = cp.Variable(len(counts))
-            above = cp.pos(cp.abs(v)[None, :] - level[:, None])
-            found.append(cp.multiply(counts, level) + cp.sum(above, axis=1) <= scale * totals[counts - 1])
+            row, column = self._pairs(len(counts))
+            above = Triplets.picking(row, len(counts)).tocsr().T @ cp.pos(cp.abs(v)[column] - level[row])
+            found.append(cp.multiply(counts, level) + above <= scale * totals[counts - 1])
         return found
