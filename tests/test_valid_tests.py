@@ -169,7 +169,7 @@ def test_wide_problems_need_no_square_matrix():
         lambda: pf.cone_curvatures(pf.Orthant(p)),
         lambda: pf.error_bound(wide, pf.slope(np.linspace(2, 1, p)), wide[0], 1),
     ]:
-        with pytest.raises(ValueError, match="limit"):
+        with pytest.raises(ValueError, match=r"limit of|at most"):
             call()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

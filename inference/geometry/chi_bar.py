@@ -14,7 +14,6 @@ from polarfit.inference.geometry.cones import require_cone, weighted_sums
 from polarfit.inference.geometry.faces import generators
 from polarfit.inference.geometry.monte_carlo import Effort
 from polarfit.inference.risk.degrees import observations, require_gaussian, residual_sum_of_squares
-from polarfit.inference.sizes import dense_data, require_small
 from polarfit.inference.testing.free_part import ROUND_OFF, by_rows, free_fits, orthonormal, without
 from polarfit.inference.testing.kac_rice import TestResult
 from polarfit.penalties.arrays import Array, Matrix, as_scale, as_weights, largest
@@ -22,6 +21,7 @@ from polarfit.penalties.named.coordinates import nonnegative
 from polarfit.penalties.named.differences import isotonic
 from polarfit.penalties.sets.atoms import Orthant
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sizes import check_dense
 from polarfit.penalties.solver.restriction import independent_rows
 from polarfit.problems.data import check_rows, read_matrix
 from polarfit.problems.problem import Problem
@@ -93,7 +93,7 @@ def _free_directions(K: ConvexSet) -> Matrix:
     if form.C.conic and not form.hidden:
         return form.free_directions
     # Hidden variables can flatten K by more than the normal form shows, so its span is searched for.
-    require_small(K.dim, K.dim, "cone_test, for a cone with hidden variables,")
+    check_dense(K.dim, K.dim, "cone_test, for a cone with hidden variables,", "write the cone with compose")
     span = np.zeros((K.dim, 0))
     for point in np.random.default_rng(0).normal(size=(K.dim, K.dim)):
         point -= span @ (point @ span)
@@ -151,7 +151,7 @@ def cone_test(
     if problem.is_denoising:
         X, y, null_model = None, problem.objective.loss.target[:, 0], orthonormal(free)
     else:
-        X, y = dense_data(problem, "cone_test", stacked=True)
+        X, y = problem.least_squares_data("cone_test", stacked=True)
         null_model = free_fits(X, free)
     total = float(np.sum(without(null_model, y) ** 2))
     drop = total - residual_sum_of_squares(problem.solve(1))

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from polarfit.inference.geometry.monte_carlo import Effort
 from polarfit.inference.geometry.noise_level import concentration_lam, concentration_terms, noise_problem
-from polarfit.inference.sizes import dense_data, require_small
 from polarfit.penalties.arrays import Array, as_fraction, as_scale, as_vector
 from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import ConvergenceError
@@ -21,6 +20,7 @@ from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.spectral import SingularValueBall
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.decompositions import active_blocks
+from polarfit.penalties.sizes import check_dense
 from polarfit.penalties.solver.conic import run
 from polarfit.problems.results import Result
 
@@ -61,14 +61,14 @@ def _decompose(K: ConvexSet, truth: Array) -> tuple[Callable[[Array], Array] | N
         inactive = abs(form.A).T @ ~active[form.C.block]
         return (lambda d: d * inactive), float(np.linalg.norm(form.C.extents[active])), EXACT
     if form.separable and isinstance(factor, SingularValueBall) and factor.dim == K.dim:
-        require_small(max(factor.shape), max(factor.shape), "error_bound")
+        check_dense(max(factor.shape), max(factor.shape), "error_bound", "theoretical_lambda needs none")
         left, values, right = np.linalg.svd((form.A @ truth).reshape(factor.shape))
         rank = np.count_nonzero(values > 1e-12 * values[0])
         rows, columns = left[:, rank:] @ left[:, rank:].T, right[rank:].T @ right[rank:]
         psi = factor.radius * min(2 * int(rank), min(factor.shape)) ** 0.5
         return (lambda d: form.A.T @ (rows @ (form.A @ d).reshape(factor.shape) @ columns).ravel()), psi, UPPER
     # Any norm is its own active part, and K lies in the box that its supports give.
-    require_small(K.dim, K.dim, "error_bound, for a norm that does not decompose,")
+    check_dense(K.dim, K.dim, "error_bound, for a norm that does not decompose,", "theoretical_lambda needs none")
     return None, float(np.linalg.norm(K._supports(np.eye(K.dim)))), UPPER
 
 
@@ -132,7 +132,7 @@ def error_bound(
     34.847
     """
     problem, rng = noise_problem(X, K), np.random.default_rng(rng)
-    truth, X = as_vector(np.ravel(truth), "truth", K.dim), dense_data(problem, "error_bound")[0]
+    truth, X = as_vector(np.ravel(truth), "truth", K.dim), problem.least_squares_data("error_bound")[0]
     _require_norm(K, rng)
     inactive, psi, psi_status = _decompose(K, truth)
     width, radius, exact_radius = concentration_terms(problem, Effort(0.005, rng, n_jobs))

@@ -12,9 +12,9 @@ from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry.closed_forms import ball_volume
 from polarfit.inference.geometry.cones import weighted_sums
 from polarfit.inference.geometry.monte_carlo import Effort
-from polarfit.inference.sizes import require_small
 from polarfit.penalties.arrays import Array, as_array, as_count, as_fraction, as_scale, as_vector, as_weights
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sizes import check_dense
 
 
 def ec_densities(u: ArrayLike, order: int) -> Array:
@@ -92,7 +92,7 @@ def cone_curvatures(cone: ConvexSet, rng: Any = None, precision: float = 0.006, 
     array([1.  , 0.75, 0.5 ])
     """
     require_set(cone, "cone")
-    require_small(cone.dim, cone.dim, "cone_curvatures")
+    check_dense(cone.dim, cone.dim, "cone_curvatures", "chi_bar_weights gives the same information")
     spheres = [np.pad(sphere_curvatures(k), (0, cone.dim - k)) for k in range(1, cone.dim + 1)]
     return weighted_sums(cone, np.array([np.zeros(cone.dim), *spheres]).T, Effort(precision, rng, n_jobs))
 

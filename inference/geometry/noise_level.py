@@ -10,7 +10,6 @@ from polarfit.inference.arguments import require_set
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry.bodies import gaussian_width
 from polarfit.inference.geometry.monte_carlo import Effort, chunk_of, draw
-from polarfit.inference.sizes import dense_data
 from polarfit.inference.testing.maximizer import ProductGeometry, residualized
 from polarfit.penalties.arrays import Array, as_fraction, as_scale
 from polarfit.penalties.factors.balls import Balls
@@ -32,7 +31,7 @@ def noise_problem(X: Any, K: Any, intercept: bool = False) -> Problem:
 
 def _reduced(problem: Problem) -> tuple[Array, ConvexSet]:
     """The design with its unpenalized directions projected out, and the set on its columns."""
-    X, y = dense_data(problem.with_ridge(0), "theoretical_lambda", stacked=True)
+    X, y = problem.with_ridge(0).least_squares_data("theoretical_lambda", stacked=True)
     if problem.form.C.conic or (found := residualized(problem.form, X, y)) is None:
         raise ValueError(f"the theory needs a norm or a seminorm, which the penalty of {problem.K!r} is not")
     X, _, geometry = found

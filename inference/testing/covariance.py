@@ -9,7 +9,6 @@ from scipy.special import fdtrc
 
 from polarfit.inference.arguments import require_fixed_model
 from polarfit.inference.risk.noise import least_squares_noise
-from polarfit.inference.sizes import dense_data
 from polarfit.penalties.arrays import Array, as_count, as_scale
 from polarfit.problems.data import names
 from polarfit.problems.exact.path import changes, lasso_bounds
@@ -25,7 +24,7 @@ def lasso_data(problem: Problem, test: str) -> tuple[Array, Array, Array]:
     bounds = lasso_bounds(problem)
     if bounds is None or not np.array_equal(bounds[0], -bounds[1]):
         raise ValueError(f"{test} covers the lasso only, not {problem.K!r}; kac_rice_test covers any norm or seminorm")
-    return *dense_data(problem, test), bounds[1]
+    return *problem.least_squares_data(test), bounds[1]
 
 
 def _refit(X: Array, y: Array, weights: Array, allowed: Array, lam: float) -> Array:

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
-from polarfit.inference.sizes import require_small
 from polarfit.penalties.arrays import Array, Matrix, dense
+from polarfit.penalties.sizes import check_dense
 
 # What is left of a column below this share of the terms that formed it is round-off.
 ROUND_OFF = 1e-12
@@ -15,7 +15,12 @@ _SMALL_PIVOT = 1e-10
 
 def orthonormal(directions: Matrix) -> Array:
     """A dense basis of their span, which is exactly 0 in the rows where they all are."""
-    require_small(directions.shape[0], directions.shape[1], "a basis of the unpenalized directions")
+    check_dense(
+        directions.shape[0],
+        directions.shape[1],
+        "a basis of the unpenalized directions",
+        "drop some unpenalized columns",
+    )
     directions = dense(directions)
     lengths = np.linalg.norm(directions, axis=0)
     return linalg.orth(directions[:, lengths > 0] / lengths[lengths > 0]) * directions.any(axis=1)[:, None]

@@ -9,7 +9,6 @@ from scipy import linalg
 from scipy.special import expit, logsumexp
 
 from polarfit.inference.arguments import require_fixed_model
-from polarfit.inference.sizes import dense_data, require_small
 from polarfit.inference.testing.maximizer import TIE, Geometry, residualized
 from polarfit.penalties.arrays import Array, as_scale, largest
 from polarfit.penalties.errors import ConvergenceError
@@ -71,7 +70,6 @@ def _p_value(X: Array, z: Array, e: Array, sigma: float, geometry: Geometry) -> 
     # The proximal operator sees e and z together, so they are brought to one size.
     anchor = e * np.linalg.norm(z) / np.linalg.norm(e)
     tangent, bend = _curvature(geometry, anchor, z)
-    require_small(len(X), tangent.shape[1], "kac_rice_test", X.size)
     left, values, right = np.linalg.svd(X @ tangent, full_matrices=len(X) < tangent.shape[1])
     faint = 1e-7 * np.linalg.norm(X @ e) / np.linalg.norm(e)
     rank, (sizes, axes) = np.count_nonzero(values > faint), np.linalg.eigh(bend)
@@ -114,7 +112,7 @@ def kac_rice_test(problem: Problem, sigma: float) -> TestResult:
     if problem.loss.name != "squared":
         raise ValueError("kac_rice_test assumes the squared loss; stability_selection works with any loss")
     sigma = as_scale(sigma, "sigma", positive=True)
-    X, y = dense_data(problem.with_ridge(0), "kac_rice_test", stacked=True)
+    X, y = problem.with_ridge(0).least_squares_data("kac_rice_test", stacked=True)
     if problem.form.C.conic or (reduced := residualized(problem.form, X, y)) is None:
         raise ValueError(
             f"kac_rice_test needs a norm or a seminorm, and the penalty of {problem.K!r} is 0 on a cone that is not a "

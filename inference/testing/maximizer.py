@@ -5,7 +5,6 @@ from typing import Protocol
 import cvxpy as cp
 import numpy as np
 
-from polarfit.inference.sizes import require_small
 from polarfit.inference.testing.free_part import by_rows, free_fits, orthonormal, without
 from polarfit.penalties.arrays import EPS, Array, Matrix, largest
 from polarfit.penalties.conic_data import cvxpy_lock
@@ -14,6 +13,7 @@ from polarfit.penalties.factors.base import Factor
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.product import generated_cone
 from polarfit.penalties.normal_form import NormalForm
+from polarfit.penalties.sizes import check_dense
 from polarfit.penalties.solver import queries
 from polarfit.penalties.solver.conic import run
 from polarfit.penalties.solver.derivative import factor_jacobian, prox_root
@@ -82,7 +82,7 @@ class ProductGeometry:
 
     def prox_root(self, e: Array, u: Array) -> Array:
         moving = np.flatnonzero((self.C.block_max(e) > 0)[self.C.block])
-        require_small(len(e), len(moving), "kac_rice_test, for the curvature of the largest block,")
+        check_dense(len(e), len(moving), "kac_rice_test, for the curvature of the largest block,", "use smaller blocks")
         values, vectors = np.linalg.eigh(np.eye(len(moving)) - factor_jacobian(self.C, e + u, moving, slack=1e-8))
         root = np.zeros((len(e), len(moving)))
         root[moving] = vectors * np.sqrt(np.maximum(values, 0))
