@@ -1,5 +1,6 @@
 """scikit-learn estimators. They only translate between its conventions and a Problem."""
 
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +11,24 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from polarfit.inference.risk.tuning import tune
-from polarfit.penalties.arrays import Array, as_scale, as_weights
+from polarfit.penalties.arrays import Array, as_count, as_flag, as_scale, as_weights
+from polarfit.penalties.labels import Labelled, in_order, read
 from polarfit.penalties.named.coordinates import lasso
 from polarfit.penalties.provenance import chosen, source
-from polarfit.penalties.sets.base import ConvexSet
-from polarfit.problems.data import check_rows, read_numbers
+from polarfit.problems.data import check_rows
 from polarfit.problems.fit import Fit
 from polarfit.problems.losses import LOSSES
 from polarfit.problems.problem import Problem
+
+
+class _SparseModelName(str):
+    """SelectFromModel keeps a model's nonzero coefficients only if it finds "Lasso" in the name of its class.
+
+    Otherwise it drops those below the mean, and it offers no tag to say which is meant.
+    """
+
+    def __contains__(self, part: Any) -> bool:
+        return part == "Lasso" or super().__contains__(part)
 
 
 class _Penalized(BaseEstimator):
@@ -28,32 +39,47 @@ class _Penalized(BaseEstimator):
     def _loss(self, y: Array) -> str:
         raise NotImplementedError
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.__name__ = _SparseModelName(cls.__name__)
+
     def _problem(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, float]:
         """The problem, and the total weight, which turns alpha into lam."""
-        given = {"X": X, "y": y, "sample_weight": sample_weight}
-        X, y = validate_data(
-            self, X, y, accept_sparse=True, multi_output=self.__sklearn_tags__().target_tags.multi_output
-        )
-        check_rows(X.shape[0], **{name: value for name, value in given.items() if hasattr(value, "iloc")})
+        table, response = read(X), read(y)
+        if np.ma.is_masked(X) or np.ma.is_masked(y):
+            raise ValueError(f"{'X' if np.ma.is_masked(X) else 'y'} has masked (missing) entries")
+        several = self.__sklearn_tags__().target_tags.multi_output
+        X, y = validate_data(self, table.values, response.values, accept_sparse=True, multi_output=several)
+        X, weights = Labelled(X, *table.axes), None
+        if sample_weight is not None:
+            weights = as_weights(sample_weight, "sample_weight", X.shape[0], infinite=False)
+            check_rows(
+                X.shape[0], X=X, y=Labelled(y, response.rows), sample_weight=Labelled(weights, read(sample_weight).rows)
+            )
+        total = X.shape[0] if weights is None else float(weights.sum())
         K = self.penalty or lasso
         K = K(X.shape[1]) if callable(K) else K
-        if isinstance(K, ConvexSet) and hasattr(self, "feature_names_in_") and K.dim == X.shape[1]:
-            K = K.with_columns(self.feature_names_in_)
-        weights = None if sample_weight is None else read_numbers(sample_weight, "sample_weight")
-        total = X.shape[0] if weights is None else float(weights.sum())
-        ridge = as_scale(self.ridge, "ridge") * max(total, 0)
-        return Problem(X, y, K, self._loss(y), self.fit_intercept, ridge, sample_weight=weights), total
+        y = self._response(y, weights)
+        loss, ridge = self._loss(y), as_scale(self.ridge, "ridge") * total
+        y = Labelled(y, response.rows, response.columns if y.ndim == 2 else None)
+        return Problem(X, y, K, loss, as_flag(self.fit_intercept, "fit_intercept"), ridge, sample_weight=weights), total
+
+    def _response(self, y: Array, weights: Array | None) -> Array:
+        return y
 
     def _store(self, fit: Fit) -> Self:
         self.fit_, self.coef_, self.intercept_ = fit, np.array(fit.coef).T, fit.intercept
-        if is_classifier(self):
-            self.classes_ = fit.problem.loss.classes
-            self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
         return self
 
     def _linear_predictor(self, X: Any) -> Array:
         check_is_fitted(self)
-        return validate_data(self, X, accept_sparse=True, reset=False) @ self.coef_.T + self.intercept_
+        X = read(X)
+        # scikit-learn checks the order of the columns only if they are named by text.
+        if not hasattr(self, "feature_names_in_"):
+            X = in_order(X, self.fit_.problem.labels, "X", axis=1)
+        if np.ma.is_masked(X.values):
+            raise ValueError("X has masked (missing) entries")
+        return validate_data(self, X.values, accept_sparse=True, reset=False) @ self.coef_.T + self.intercept_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -80,11 +106,16 @@ class _CrossValidated(_Penalized):
         if np.ndim(self.alphas):
             lams = chosen(total * as_weights(self.alphas, "alphas"), source(self.alphas))
         else:
-            lams = problem.grid(self.alphas) if problem.lambda_max() else np.ones(1)
-        cv = self.cv if groups is not None else check_cv(self.cv, problem.y, classifier=is_classifier(self))
+            lams = as_count(self.alphas, "alphas") if problem.lambda_max() else np.ones(1)
+        cv = self.cv
+        if groups is None or not (cv is None or isinstance(cv, Integral)):
+            check_rows(problem.n, X=problem.index, groups=groups)
+            splitter = check_cv(cv, problem.y, classifier=is_classifier(self))
+            cv = list(splitter.split(problem.X if problem.labels is None else X, problem.y, groups))
+        one_standard_error = as_flag(self.one_standard_error, "one_standard_error")
         self.tuning_ = tune(problem, lams=lams, cv=cv, groups=groups, rng=0, n_jobs=self.n_jobs)
-        fit = self.tuning_.fit_1se if self.one_standard_error else self.tuning_.fit
-        self.alphas_, self.alpha_ = lams / total, fit.lam / total
+        fit = self.tuning_.fit_1se if one_standard_error else self.tuning_.fit
+        self.alphas_, self.alpha_ = self.tuning_.lams / total, fit.lam / total
         return self._store(fit)
 
 
@@ -109,8 +140,26 @@ class _Regressor(RegressorMixin, _Penalized):
 class _Classifier(ClassifierMixin, _Penalized):
     classes_: Any
 
-    def _loss(self, y: Array) -> str:
+    def _response(self, y: Array, weights: Array | None) -> Array:
+        """Rows of a class that has no weight count for nothing, so they may take any other label."""
         check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        if weights is None or not weights.any():
+            return y
+        return np.where(np.isin(y, y[weights > 0]), y, y[np.argmax(weights)])
+
+    def _store(self, fit: Fit) -> Self:
+        super()._store(fit)
+        self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
+        if not (present := np.isin(self.classes_, fit.problem.y)).all():
+            # A class with no weight has probability 0. The logistic loss has no row for its first class.
+            rows = np.flatnonzero(present)[-len(self.coef_) :]
+            coef, intercept = np.zeros((len(present), fit.problem.p)), np.where(present, 0, -np.inf)
+            coef[rows], intercept[rows] = self.coef_, self.intercept_
+            self.coef_, self.intercept_ = coef, intercept
+        return self
+
+    def _loss(self, y: Array) -> str:
         return "multinomial" if len(np.unique(y)) > 2 else "logistic"
 
     def decision_function(self, X: Any) -> Array:

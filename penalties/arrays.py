@@ -4,8 +4,11 @@ import operator
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
+
+from polarfit.penalties.labels import numbers, read
 
 Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any  # a NumPy array or a SciPy sparse array
@@ -51,7 +54,7 @@ def frozen(array: Array) -> Array:
 
 def as_array(value: Any, name: str, infinite: bool = False) -> Array:
     """A read-only float copy, free of NaN and, unless allowed, of infinities."""
-    if np.ma.is_masked(value):
+    if np.ma.is_masked(value := numbers(value, name, infinite=infinite)):
         raise ValueError(f"{name} has masked (missing) entries")
     try:
         if (value := np.asarray(value)).dtype.kind in "cmM":
@@ -59,6 +62,8 @@ def as_array(value: Any, name: str, infinite: bool = False) -> Array:
         array = np.array(value, dtype=float)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must hold real numbers: {error}") from None
+    except OverflowError:
+        raise ValueError(f"{name} has a number that is too large for double precision") from None
     if np.isnan(array).any() if infinite else not np.isfinite(array).all():
         bad = np.isnan(array) if infinite else ~np.isfinite(array)
         place = np.argwhere(bad)[0].tolist()
@@ -78,8 +83,8 @@ def as_vector(value: Any, name: str, length: int | None = None, infinite: bool =
 
 def as_weights(value: Any, name: str, length: int | None = None, infinite: bool = True) -> Array:
     """Nonnegative weights. One number stands for `length` equal ones."""
-    if length is not None and np.ndim(value) == 0:
-        value = np.full(length, value)
+    if length is not None and not (value := read(value)).shape:
+        value = np.full(length, as_array(value, name, infinite))
     weights = as_vector(value, name, length, infinite)
     if (weights < 0).any():
         first = np.argmax(weights < 0)
@@ -87,8 +92,15 @@ def as_weights(value: Any, name: str, length: int | None = None, infinite: bool 
     return weights
 
 
+def _is_sparse_column(dtype: Any) -> bool:
+    return isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0
+
+
 def as_matrix(value: Any, name: str) -> Matrix:
     """A private copy that is sparse if `value` is."""
+    value = read(value).values
+    if isinstance(value, pd.DataFrame) and value.size and all(map(_is_sparse_column, value.dtypes)):
+        value = value.sparse.to_coo()
     if sparse.issparse(value):
         matrix = sparse.csr_array(value, copy=True)
         matrix.data = as_array(matrix.data, f"the stored entries of {name}").copy()
@@ -113,6 +125,12 @@ def as_fraction(value: Any, name: str) -> float:
     if not 0 < (number := as_scale(value, name)) < 1:
         raise ValueError(f"{name} must lie strictly between 0 and 1, but is {number:g}")
     return number
+
+
+def as_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, int | np.integer | np.bool_) or value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def as_count(value: Any, name: str, least: int = 1) -> int:

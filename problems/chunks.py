@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polarfit.penalties.arrays import Array, dense
+from polarfit.penalties.arrays import Array, as_array, dense
 from polarfit.penalties.sizes import check_dense
-from polarfit.problems.data import check_rows, read_numbers
+from polarfit.problems.data import check_rows
 
 
 class Moments(NamedTuple):
@@ -66,7 +66,7 @@ def _as_dask(value: Any, name: str) -> Any:
     import dask.array as da
 
     if not is_dask(value):
-        return da.from_array(read_numbers(value, name))
+        return da.from_array(as_array(value, name))
     array = da.asarray(value)
     if np.isnan(array.shape).any():
         raise ValueError(f"{name} must be a Dask array with known chunk sizes; see compute_chunk_sizes")

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from polarfit.penalties.arrays import Array, frozen
+from polarfit.penalties.arrays import Array, as_array, frozen
 from polarfit.penalties.caching import cached_property
+from polarfit.penalties.labels import read
 from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.solver.certificate import Certificate, Witness
 from polarfit.penalties.solver.program import Point
 from polarfit.problems import uniqueness
-from polarfit.problems.data import new_rows, read_numbers
+from polarfit.problems.data import check_rows, new_rows, read_offset
 from polarfit.problems.engines.history import History
-from polarfit.problems.results import Result
+from polarfit.problems.results import Result, class_facts
 
 if TYPE_CHECKING:
     from polarfit.problems.problem import Problem
@@ -131,16 +132,18 @@ class Fit(Result):
 
     def linear_predictor(self, X: Any, offset: Any = None) -> Array:
         """X @ coef + intercept + offset. A DataFrame's columns are matched by name."""
-        X = new_rows(X, self.problem.labels, self.problem.p)
-        predictor = X @ self.problem.coefficients(self.x) + self.intercept
+        X = read(X)
+        predictor = (
+            new_rows(X, self.problem.labels, self.problem.p) @ self.problem.coefficients(self.x) + self.intercept
+        )
         if offset is None:
             if self.problem.loss.offset.any():
                 raise ValueError("the problem has an offset, so pass offset= for the new rows (0 for none)")
             return predictor
-        offset = read_numbers(offset, "offset")
-        if offset.ndim and offset.size != predictor.size:
-            raise ValueError(f"offset has shape {offset.shape}, but the predictor has {predictor.shape}")
-        return predictor + (offset.reshape(predictor.shape) if offset.ndim else offset)
+        if not (offset := read(offset)).shape:
+            return predictor + as_array(offset, "offset")
+        check_rows(len(predictor), X=X, offset=offset)
+        return predictor + read_offset(offset, predictor.shape, self.problem._outputs_if_named)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The mean for new rows, on the scale of `fitted`."""
@@ -164,6 +167,7 @@ class Fit(Result):
         return {
             "lam": self.lam,
             "nonzero": f"{np.count_nonzero(coef)} of {coef.size}",
+            **class_facts(self.problem.loss),
             "objective": self.objective,
             "relative_gap": f"{self.certificate.relative_gap:.1e}",
             "method": self.method,

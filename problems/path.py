@@ -10,14 +10,22 @@ import pandas as pd
 from polarfit.penalties.arrays import Array, frozen
 from polarfit.penalties.provenance import chosen, plain, source
 from polarfit.problems.fit import Fit
-from polarfit.problems.results import Result
+from polarfit.problems.results import Result, class_facts
+
+
+def by_output(variables: pd.Index, outputs: pd.Index) -> pd.MultiIndex:
+    """Each variable with each output. Either may itself have several levels, which then stay together."""
+    levels = [variables.to_flat_index(), outputs.to_flat_index()]
+    return pd.MultiIndex(
+        levels, np.indices([len(level) for level in levels]).reshape(2, -1), names=[variables.name, outputs.name]
+    )
 
 
 def coefficient_table(problem: Any, lams: Array, coefs: Array) -> pd.DataFrame:
     """A row for each lam, and a column for each variable, or for each variable and output."""
     columns = pd.RangeIndex(problem.p) if problem.labels is None else problem.labels
     if coefs.ndim == 3:
-        columns = pd.MultiIndex.from_product([columns, problem.output_labels])
+        columns = by_output(columns, problem.output_labels)
     return pd.DataFrame(
         coefs.reshape(len(lams), len(columns)), index=pd.Index(plain(lams), name="lam"), columns=columns
     )
@@ -73,5 +81,6 @@ class Path(Result):
         return {
             "fits": len(self),
             "lams": f"{self[0].lam:.4g} to {self[-1].lam:.4g}",
+            **class_facts(self[0].problem.loss),
             "worst_relative_gap": f"{worst:.1e}",
         }

@@ -12,9 +12,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, Matrix, as_count, as_scale, as_weights
+from polarfit.penalties.arrays import Array, Matrix, as_count, as_flag, as_scale, as_weights
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.conic_data import cvxpy_lock
+from polarfit.penalties.labels import Labelled, in_order, is_default, pairs, read
 from polarfit.penalties.normal_form import NormalForm
 from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.sets.algebra import product
@@ -25,7 +26,7 @@ from polarfit.penalties.solver.program import Point, Program
 from polarfit.penalties.solver.prox_plan import Plan, plan
 from polarfit.problems import chunks, formulations, null_model, summaries
 from polarfit.problems.bound import solve_bound
-from polarfit.problems.data import check_rows, column_labels, in_order, labelled, read_matrix, read_numbers
+from polarfit.problems.data import check_rows, column_labels, labelled, read_matrix
 from polarfit.problems.design import Design
 from polarfit.problems.engines import dispatch
 from polarfit.problems.engines.blocks import Blocks
@@ -37,10 +38,8 @@ from polarfit.problems.objective import Objective
 from polarfit.problems.path import Path
 
 
-def _flag(value: Any, name: str) -> bool:
-    if value not in (True, False):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
+    return options | {name: as_flag(options[name], name) for name in options.keys() & {"accelerated", "record"}}
 
 
 class Problem:
@@ -49,10 +48,11 @@ class Problem:
     Losses are sums, with no 1/n; the squared loss is 0.5 * ||y - eta||^2. The data are copied.
 
     Args:
-        X: a dense or sparse matrix, a DataFrame, or None for the identity. A Dask array is reduced in one
-            pass, and then whatever needs single rows, such as `fitted` or cross-validation, is refused.
+        X: a dense or sparse matrix, a pandas, Polars or Arrow table, or None for the identity. A Dask array is
+            reduced in one pass, and then whatever needs single rows, such as `fitted` or cross-validation, is refused.
         y: the response. The squared loss also takes a matrix, with a column for each task. Class labels
-            may be strings. For the Cox loss the columns are time and status.
+            may be strings. They are sorted, unless they are an ordered categorical, and the logistic loss
+            models the second. For the Cox loss the columns are time and status.
         K: a convex set that contains 0. With k outputs, b is p x k, and K has dimension p * k, or
             dimension p to apply to each output.
         loss: "squared", "logistic", "poisson", "multinomial" or "cox".
@@ -94,27 +94,28 @@ class Problem:
                     "a Dask array is reduced to its triangular factor, which needs the squared loss and no offset"
                 )
             X, y, sample_weight, self.__dict__["summarizes"] = summaries.from_dask(X, y, sample_weight)
-        if np.ndim(y) == 0 or not len(y):
+        X, y, sample_weight, offset = (None if a is None else read(a) for a in (X, y, sample_weight, offset))
+        if y is None or not (rows := y.shape[:1]) or not rows[0]:
             raise ValueError("y must be an array with a row for each observation, and at least one")
-        self.intercept, self.standardize = _flag(intercept, "intercept"), _flag(standardize, "standardize")
+        self.intercept, self.standardize = as_flag(intercept, "intercept"), as_flag(standardize, "standardize")
         self.ridge, self.is_identity, self.labels = as_scale(ridge, "ridge"), X is None, column_labels(X)
         matrix = None if X is None else read_matrix(X, "X")
-        shape: tuple[int, ...] = (len(y), len(y)) if matrix is None else matrix.shape
+        shape: tuple[int, ...] = rows * 2 if matrix is None else matrix.shape
         self.n, self.p = shape
-        self.index = next((a.index.to_series() for a in (X, y) if isinstance(a, pd.Series | pd.DataFrame)), None)
-        check_rows(self.n, X=X, y=y, sample_weight=sample_weight, offset=offset)
+        per_row = sample_weight if sample_weight is not None and sample_weight.shape else None
+        index = check_rows(self.n, X=X, y=y, sample_weight=per_row, offset=offset)
+        self.index = None if index is None else index.to_series()
         weights = np.ones(self.n)
         if sample_weight is not None:
-            weights = as_weights(read_numbers(sample_weight, "sample_weight"), "sample_weight", self.n)
+            weights = as_weights(sample_weight, "sample_weight", self.n, infinite=False)
             if not weights.any():
                 raise ValueError("sample_weight is zero for every observation")
         self.loss = LOSSES[loss](y, weights, offset)
         if self.intercept and not self.loss.allows_intercept:
             raise ValueError(f"the {loss} loss has no intercept, since a constant cancels from it")
         self.coef_shape = (self.p,) if self.loss.is_vector else (self.p, self.loss.outputs)
-        tasks = y.columns if isinstance(y, pd.DataFrame) else range(self.loss.outputs)
-        self.output_labels = pd.Index(tasks if self.loss.classes is None else self.loss.classes)
-        self.K = K = K.with_columns(self.labels) if self.labels is not None and K.dim == self.p else K
+        self._tasks = None if self.loss.is_vector else y.columns
+        self.K = K = self._matched(K)
         self._mark = source(ridge) and "the ridge came from y"
         if X is not None:
             self.design = self._design_for(matrix)
@@ -138,8 +139,10 @@ class Problem:
         if (X_sum is None) != (y_sum is None) or (options.get("intercept") and X_sum is None):
             raise ValueError("pass both X_sum and y_sum, which an intercept needs, or neither")
         labels = column_labels(XtX)
+        if labels is None:
+            X_sum = None if X_sum is None else in_order(X_sum, read(Xty).rows, "X_sum", 0).values
         XtX, Xty, X_sum = (
-            in_order(value, labels, name, 0) for name, value in [("XtX", XtX), ("Xty", Xty), ("X_sum", X_sum)]
+            in_order(value, labels, name, 0).values for name, value in [("XtX", XtX), ("Xty", Xty), ("X_sum", X_sum)]
         )
         X, y, weights, count = summaries.from_sums(XtX, Xty, yty, n, X_sum, y_sum)
         problem = cls(X if labels is None else pd.DataFrame(X, columns=labels), y, K, sample_weight=weights, **options)
@@ -154,6 +157,27 @@ class Problem:
     def _marked(self, phrase: str) -> Problem:
         """The same problem, known to have come from y as the phrase says. Problems derived from it are too."""
         return self._sharing_data(_mark=phrase)
+
+    @cached_property
+    def output_labels(self) -> pd.Index:
+        if self.loss.classes is not None:
+            return pd.Index(self.loss.classes)
+        return pd.RangeIndex(self.loss.outputs) if self._tasks is None else self._tasks
+
+    @property
+    def _outputs_if_named(self) -> pd.Index | None:
+        return self._tasks if self.loss.classes is None or self.loss.is_vector else self.output_labels
+
+    def _matched(self, K: ConvexSet) -> ConvexSet:
+        """K with whatever it names matched to the variables. With X=None those are the rows of y."""
+        if not K._has_names:
+            return K
+        variables = self.index.index if self.is_identity and self.index is not None else self.labels
+        if variables is None or (self.labels is None and is_default(variables) and not K._awaits_names):
+            return K
+        if K.dim == self.p:
+            return K.with_columns(variables)
+        return K.with_columns(pairs(variables, self.output_labels)) if K.dim == self.p * self.loss.outputs else K
 
     def require_rows(self, purpose: str) -> None:
         if self.summarizes is not None:
@@ -256,26 +280,27 @@ class Problem:
         """A new problem with some arguments changed, on all the observations or on the given rows."""
         if rows is not None or not changes.keys() <= {"K", "ridge", "standardize"}:
             self.require_rows("changing the data, the loss or the intercept")
-        if self.labels is not None and "X" not in changes and getattr(changes.get("K"), "dim", None) == self.p:
-            changes["K"] = changes["K"].with_columns(self.labels)
-        if rows is None and "X" not in changes:
-            check_rows(self.n, X=self.index, **{name: changes.get(name) for name in ("y", "sample_weight", "offset")})
+        picked = slice(None) if rows is None else rows
+        index = None if self.index is None else self.index.iloc[picked].index
+        # Weights that are all 1 belong to no rows in particular, so they pair with any new data.
+        weighted = rows is not None or not (self.loss.weights == 1).all()
+        X = None if self.is_identity and rows is None else self.X if rows is None else self.X[rows]
         arguments: dict[str, Any] = {
-            "X": None if self.is_identity and rows is None else self.X,
-            "y": self.y,
-            "sample_weight": self.loss.weights,
-            "offset": self.loss.offset if self.loss.offset.any() else None,
+            "X": None if X is None else Labelled(X, index, self.labels),
+            "y": Labelled(self.y[picked], index, self._tasks),
+            "sample_weight": Labelled(self.loss.weights[picked], index) if weighted else None,
+            "offset": Labelled(self.loss.offset[picked], index, self._outputs_if_named)
+            if self.loss.offset.any()
+            else None,
         }
-        arguments = {name: value if rows is None or value is None else value[rows] for name, value in arguments.items()}
+        if changes.get("loss", self.loss.name) in ("logistic", "multinomial"):
+            changes["y"] = self.loss.in_class_order(changes.get("y", arguments["y"]))
         settings = {name: getattr(self, name) for name in ("K", "intercept", "ridge", "standardize")}
         settings["loss"] = self.loss.name
         changed = Problem(**(arguments | settings | changes))
         changed.__dict__["_mark"] = self._mark or changed._mark
         if "X" not in changes:
-            index = self.index if rows is None or self.index is None else self.index.iloc[rows]
-            changed.__dict__.update(labels=self.labels, summarizes=self.summarizes, index=index)
-        if "y" not in changes and len(changed.output_labels) == len(self.output_labels):
-            changed.__dict__["output_labels"] = self.output_labels
+            changed.__dict__["summarizes"] = self.summarizes
         return changed
 
     def _sharing_data(self, **changes: Any) -> Problem:
@@ -297,7 +322,7 @@ class Problem:
         follows_scale = self.standardize and self.K.chosen_from_y  # so that the lowered K cannot be shared
         if follows_scale or (design := self.design.reweighted(weights)) is None:
             return self.replace(rows=rows)
-        loss = type(self.loss)(self.y, weights, self.loss.offset)
+        loss = type(self.loss)(self.loss.in_class_order(self.y), weights, self.loss.offset)
         return self._sharing_data(
             design=design, loss=loss, baseline=loss.baseline() if self.intercept else self.baseline
         )
@@ -403,7 +428,7 @@ class Problem:
                 `record`, which keeps their iterates in `fit.history`, and `iterations`, the most that they
                 take before Newton's method finishes.
         """
-        (fit,) = dispatch.solve_all(self, np.array([as_scale(lam, "lam")]), method, **options)
+        (fit,) = dispatch.solve_all(self, np.array([as_scale(lam, "lam")]), method, **_checked(options))
         return fit._marked(source(lam))
 
     def solve_bound(self, bound: float) -> Fit:
@@ -447,7 +472,7 @@ class Problem:
         lams = as_weights(given, "lams", infinite=False)
         sources = map(source, given) if isinstance(given, list | tuple) else repeat(source(given))
         order = np.argsort(-lams, kind="stable")
-        fits = dispatch.solve_all(self, lams[order], method, as_scale(ridge_ratio, "ridge_ratio"), **options)
+        fits = dispatch.solve_all(self, lams[order], method, as_scale(ridge_ratio, "ridge_ratio"), **_checked(options))
         return Path(tuple(fits[position]._marked(phrase) for position, phrase in zip(np.argsort(order), sources)))
 
     def exact_path(self, steps: int | None = None) -> ExactPath:

@@ -1,5 +1,6 @@
 """What results share: a short repr and a notebook rendering, both from one list of facts."""
 
+import reprlib
 from html import escape
 from typing import Any
 
@@ -8,6 +9,14 @@ import pandas as pd
 
 def _shown(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def class_facts(loss: Any) -> dict[str, str]:
+    """The class whose log odds the coefficients raise, or the classes in the order of the outputs."""
+    if loss.classes is None:
+        return {}
+    classes = loss.classes.tolist()
+    return {"positive_class": repr(classes[1])} if loss.is_vector else {"classes": reprlib.repr(classes)}
 
 
 class Result:

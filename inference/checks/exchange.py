@@ -26,7 +26,8 @@ def write_battery(
     """Write the battery of `validate_solver` to a new or empty folder, and return its list of cases.
 
     `cases.csv` has a header and a row for each case. `<case>_X.csv` and `<case>_y.csv` hold bare numbers.
-    Write each answer to `<case>_coef.csv` in the same way, and then call `grade_battery`.
+    Write each answer to `<case>_coef.csv` in the same way, as p rows of k with k outputs, and then
+    call `grade_battery`.
 
     >>> import tempfile, polarfit as pf
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -49,8 +50,12 @@ def write_battery(
 
 def _read_numbers(file: Path) -> Array:
     try:
-        table = pd.read_csv(file, header=None, sep=r"\s*[,;]\s*|\s+", engine="python", dtype=str)
-        return as_array(table.dropna(how="all").dropna(axis=1, how="all"), "it")
+        # NA and NaN stay text, so that only cells with nothing in them count as padding.
+        table = pd.read_csv(
+            file, header=None, sep=r"\s*[,;]\s*|\s+", engine="python", dtype=str, keep_default_na=False, na_values=[""]
+        )
+        cells = table.dropna(how="all").dropna(axis=1, how="all").replace("NA", "NaN")
+        return as_array(cells.to_numpy(dtype=object, na_value=np.nan), "it")
     except (OSError, TypeError, ValueError) as error:
         raise ValueError(
             f"cannot read {file.name}, which must hold bare numbers with decimal points, and no header, quotes or "

@@ -29,7 +29,13 @@ def grade(exact: Fit, answer: Any, tolerance: float, explain: bool = True) -> di
         return row | {"note": f"raised {type(answer).__name__}: {answer}"}
     paired = isinstance(answer, tuple) and len(answer) == 2 and np.ndim(answer[0]) > 0
     try:
-        coef, intercept = read_coefficients(problem, *(answer if paired else (answer, None)))
+        given, intercept = answer if paired else (answer, None)
+        coef, intercept = read_coefficients(problem, given, intercept)
+        if min(coef.shape) > 1 and coef.ndim == 2 and np.shape(given) != coef.shape:
+            raise ValueError(
+                f"coef has shape {np.shape(given)}, which could run by rows or by columns; "
+                f"give {coef.shape[0]} rows of {coef.shape[1]}"
+            )
     except (TypeError, ValueError) as error:
         return row | {"note": f"bad output: {error}"}
     found = report(exact, coef, intercept, tolerance, explain)

@@ -8,9 +8,11 @@ import pandas as pd
 
 from polarfit.inference.checks.conditions import Candidate, solver_variables
 from polarfit.inference.checks.diagnosis import diagnose
-from polarfit.penalties.arrays import EPS, Array, as_scale, largest
-from polarfit.problems.data import in_order, names, read_numbers
+from polarfit.penalties.arrays import EPS, Array, as_array, as_scale, largest
+from polarfit.penalties.labels import flat, in_order, is_default, pairs, read
+from polarfit.problems.data import names
 from polarfit.problems.fit import Fit
+from polarfit.problems.path import by_output
 from polarfit.problems.problem import Problem
 from polarfit.problems.results import Result
 
@@ -118,7 +120,7 @@ def _table(candidate: Candidate, coef: Array, exact: Fit) -> pd.DataFrame:
     problem, count = candidate.problem, candidate.count
     index = pd.Index(names(problem.labels, np.arange(problem.p)), name="variable")
     if not problem.loss.is_vector:
-        index = pd.MultiIndex.from_product([index, problem.output_labels], names=["variable", "output"])
+        index = by_output(index, problem.output_labels).set_names(["variable", "output"])
     table = pd.DataFrame({"coef": coef.ravel(), "exact": problem.coefficients(exact.x).ravel()}, index=index)
     table["dual"] = candidate.force[:count]
     for name in ("stationarity", "dual_infeasibility", "primal_infeasibility"):
@@ -127,12 +129,21 @@ def _table(candidate: Candidate, coef: Array, exact: Fit) -> pd.DataFrame:
 
 
 def read_coefficients(problem: Problem, coef: Any, intercept: Any) -> tuple[Array, Array | None]:
-    coef = read_numbers(in_order(coef, problem.labels, "coef", axis=0), "coef")
+    """The coefficients and the intercepts, with any labels matched to the variables and the outputs."""
+    table, outputs = read(coef), problem._outputs_if_named
+    if len(table.shape) == 2 and not problem.loss.is_vector:
+        table = in_order(in_order(table, problem.labels, "coef", 0), outputs, "coef", 1, or_position=True)
+    elif problem.loss.is_vector:
+        table = in_order(table, problem.labels, "coef", axis=int(table.shape == (1, problem.p) and problem.p > 1))
+    elif table.rows is not None and not is_default(table.rows):
+        variables = range(problem.p) if problem.labels is None else problem.labels
+        table = in_order(table, pairs(variables, problem.output_labels), "coef", 0)
+    coef = as_array(table, "coef")
     expected = [side for side in problem.coef_shape if side > 1]
     if [side for side in coef.shape if side > 1] not in (expected, [problem.form.dim]):
         raise ValueError(f"coef has shape {coef.shape}, but the problem's coefficients have shape {problem.coef_shape}")
     if intercept is not None:
-        intercept = read_numbers(intercept, "intercept").ravel()
+        intercept = as_array(in_order(flat(intercept), outputs, "intercept", 0, or_position=True), "intercept").ravel()
         if not problem.intercept and intercept.any():
             raise ValueError("an intercept was given, but the problem has none; build it with intercept=True")
         if problem.intercept and len(intercept) != problem.loss.outputs:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import linalg, sparse, stats
 
@@ -17,6 +16,7 @@ from polarfit.inference.risk.degrees import observations, require_gaussian, resi
 from polarfit.inference.testing.free_part import ROUND_OFF, by_rows, free_fits, orthonormal, without
 from polarfit.inference.testing.kac_rice import TestResult
 from polarfit.penalties.arrays import Array, Matrix, as_scale, as_weights, largest
+from polarfit.penalties.labels import categories
 from polarfit.penalties.named.coordinates import nonnegative
 from polarfit.penalties.named.differences import isotonic
 from polarfit.penalties.sets.atoms import Orthant
@@ -197,8 +197,7 @@ def ordered_test(y: Any, groups: Any = None, sigma: float | None = None, **optio
     if groups is None:
         return cone_test(Problem(None, y, isotonic(len(y))), sigma, **options)
     check_rows(len(y), y=y, groups=groups)
-    codes, levels = pd.factorize(pd.Series(groups), sort=True)
-    if (codes < 0).any():
-        raise ValueError("groups has a missing label")
+    found = categories(groups, "groups")
+    codes, levels = found.codes, found.categories
     X = sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
     return cone_test(Problem(X, y, isotonic(len(levels))), sigma, **options)

@@ -12,7 +12,7 @@ from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry import closed_forms
 from polarfit.inference.geometry.faces import face_sampler
 from polarfit.inference.geometry.monte_carlo import Effort, average, chunk_for, chunk_of
-from polarfit.penalties.arrays import Array, as_count, as_vector, largest
+from polarfit.penalties.arrays import Array, as_count, largest
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.solver import queries
 
@@ -103,7 +103,7 @@ def statistical_dimension(
     require_set(cone, "cone")
     effort = Effort(precision, rng, n_jobs)
     if at is not None:
-        b = as_vector(np.ravel(at), "at", cone.dim)
+        cone, b = cone._at(at, "at")
         if not 0 < (level := cone.support(b)) < np.inf:
             raise ValueError(f"the descent cone needs a positive, finite penalty at b, but it is {level:g}")
         if cone.normal_form.separable:

@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 
 from polarfit.inference.geometry.monte_carlo import Effort
 from polarfit.inference.geometry.noise_level import concentration_lam, concentration_terms, noise_problem
-from polarfit.penalties.arrays import Array, as_fraction, as_scale, as_vector
+from polarfit.penalties.arrays import Array, as_fraction, as_scale
 from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.spectral import SingularValueBall
+from polarfit.penalties.labels import flat, in_order
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.decompositions import active_blocks
 from polarfit.penalties.sizes import check_dense
@@ -132,7 +133,8 @@ def error_bound(
     34.847
     """
     problem, rng = noise_problem(X, K), np.random.default_rng(rng)
-    truth, X = as_vector(np.ravel(truth), "truth", K.dim), problem.least_squares_data("error_bound")[0]
+    K, truth = problem.K._at(in_order(flat(truth), problem.labels, "truth", 0, or_position=True), "truth")
+    X = problem.least_squares_data("error_bound")[0]
     _require_norm(K, rng)
     inactive, psi, psi_status = _decompose(K, truth)
     width, radius, exact_radius = concentration_terms(problem, Effort(0.005, rng, n_jobs))

@@ -12,7 +12,7 @@ from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry.closed_forms import ball_volume
 from polarfit.inference.geometry.cones import weighted_sums
 from polarfit.inference.geometry.monte_carlo import Effort
-from polarfit.penalties.arrays import Array, as_array, as_count, as_fraction, as_scale, as_vector, as_weights
+from polarfit.penalties.arrays import Array, as_array, as_count, as_flag, as_fraction, as_scale, as_vector, as_weights
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sizes import check_dense
 
@@ -117,7 +117,9 @@ def curve_curvatures(x: Callable[[float], ArrayLike], start: float, stop: float,
         left, right = max(t - step, start), min(t + step, stop)
         return float(np.linalg.norm(_unit(x(right)) - _unit(x(left)))) / (right - left)
 
-    return np.array([float(not closed), integrate.quad(speed, start, stop, epsrel=1e-7, limit=500)[0]])
+    return np.array(
+        [float(not as_flag(closed, "closed")), integrate.quad(speed, start, stop, epsrel=1e-7, limit=500)[0]]
+    )
 
 
 def critical_radius(x: Callable[..., ArrayLike], *ranges: tuple[float, float], angular: bool = False) -> float:
@@ -129,6 +131,7 @@ def critical_radius(x: Callable[..., ArrayLike], *ranges: tuple[float, float], a
     >>> round(critical_radius(lambda t: [2 * np.cos(t), np.sin(t)], (0, 2 * np.pi)), 3)
     0.5
     """
+    angular = as_flag(angular, "angular")
     require_function(x, "x", "one to three numbers")
     if not 1 <= len(ranges) <= 3:
         raise ValueError("give a range (start, stop) for each of the one to three arguments of x")

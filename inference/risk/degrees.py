@@ -11,6 +11,8 @@ from polarfit.inference.estimate import Estimate
 from polarfit.inference.parallel import run_random_jobs
 from polarfit.inference.risk.jacobian import divergence
 from polarfit.penalties.arrays import Array, as_array, as_count, as_scale
+from polarfit.penalties.labels import in_order
+from polarfit.problems.data import check_rows
 from polarfit.problems.engines.finishing import finish
 from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem
@@ -112,7 +114,8 @@ def simulated_degrees_of_freedom(
     """
     require_problem(problem)
     require_gaussian(problem, "the simulated degrees of freedom")
-    centre = problem.solve(lam).fitted if mean is None else as_array(mean, "mean")
+    check_rows(problem.n, X=problem.index, mean=mean)
+    centre = problem.solve(lam).fitted if mean is None else as_array(in_order(mean, problem._tasks, "mean", 1), "mean")
     if centre.shape != problem.y.shape:
         raise ValueError(f"mean has shape {centre.shape}, but y has shape {problem.y.shape}")
     # Subtracting the noiseless fit changes no covariance, and removes most of the variance.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import ConvexHull
 
-from polarfit.penalties.arrays import Array, as_scale, largest
+from polarfit.penalties.arrays import Array, as_flag, as_scale, largest
 from polarfit.penalties.sets.algebra import Named, Sum
 from polarfit.penalties.sets.atoms import Box
 from polarfit.penalties.sets.base import ConvexSet
@@ -76,6 +76,7 @@ def plot_set(
     4
     """
     _require_small(K.dim, "dimensions")
+    polar, summands = as_flag(polar, "polar"), as_flag(summands, "summands")
     inner, others = K, [(K.polar(), "polar: the penalty's unit ball")] * polar
     while isinstance(inner, Named):
         inner = inner.K

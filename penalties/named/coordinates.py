@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from polarfit.penalties.arrays import Array, as_count, as_scale, as_vector, as_weights
+from polarfit.penalties.labels import flat
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.atoms import Box, Permutahedron, SpectralBall
 from polarfit.penalties.sets.base import ConvexSet
-from polarfit.penalties.sets.by_name import is_labelled, per_column
+from polarfit.penalties.sets.by_name import Along, by_name
 from polarfit.penalties.sets.display import brief
 
 
@@ -31,8 +32,8 @@ def lasso(p: int, weights: Any = None) -> ConvexSet:
     p = as_count(p, "p")
     if weights is None:
         return _plain_lasso(p)
-    if is_labelled(weights):
-        return per_column(partial(lasso, p), weights, "lasso", p, default=1.0)
+    if named := by_name(partial(lasso, p), "lasso", p, weights=Along(flat(weights), default=1.0)):
+        return named
     bounds = as_weights(weights, "weights", p)
     return Named(Box(-bounds, bounds), "lasso", [str(p), f"weights={brief(bounds)}"], r"\sum_j w_j |#_j|")
 
@@ -61,8 +62,8 @@ def adaptive_lasso(initial: ArrayLike, gamma: float = 1.0) -> ConvexSet:
     >>> adaptive_lasso([2, -0.5]).support([1, 1])
     2.5
     """
-    if is_labelled(initial):
-        return per_column(partial(adaptive_lasso, gamma=gamma), initial, "adaptive_lasso")
+    if named := by_name(partial(adaptive_lasso, gamma=gamma), "adaptive_lasso", initial=Along(flat(initial))):
+        return named
     return _AdaptiveLasso(as_vector(initial, "initial"), as_scale(gamma, "gamma"))
 
 
@@ -84,8 +85,8 @@ def sign_constraints(signs: ArrayLike) -> ConvexSet:
     >>> sign_constraints([1, -1, 0]).prox([-1, -2, 3])
     array([ 0., -2.,  3.])
     """
-    if is_labelled(signs):
-        return per_column(sign_constraints, signs, "sign_constraints")
+    if named := by_name(sign_constraints, "sign_constraints", signs=Along(flat(signs))):
+        return named
     signs = as_vector(signs, "signs")
     if not np.isin(signs, (-1, 0, 1)).all():
         raise ValueError("each of signs must be 1, -1 or 0")

@@ -5,15 +5,28 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, Matrix, as_count, as_matrix, as_shape, as_vector, as_weights
+from polarfit.penalties.arrays import (
+    Array,
+    Matrix,
+    as_array,
+    as_count,
+    as_flag,
+    as_matrix,
+    as_shape,
+    as_vector,
+    as_weights,
+)
+from polarfit.penalties.labels import read
 from polarfit.penalties.named.groups import ball_product
 from polarfit.penalties.normal_form import Lowered
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.atoms import Ball, Box
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.by_name import Along, ByName, by_name, is_named, per_term, positions
 from polarfit.penalties.sets.display import brief
 from polarfit.penalties.sets.structure import Chain, LinearTrend, Structure
 
@@ -70,6 +83,10 @@ def generalized_lasso(D: Any, weights: ArrayLike | None = None) -> ConvexSet:
     >>> generalized_lasso([[1, -2, 1]]).support([1, 0, 1])
     2.0
     """
+    if weights is not None:
+        weights = as_array(per_term(weights, read(D).rows, "weights", "the rows of D"), "weights", infinite=True)
+    if named := by_name(partial(generalized_lasso, weights=weights), "generalized_lasso", D=Along(D, (1,))):
+        return named
     D = as_matrix(D, "D")
     if weights is None:
         return Named(_rows_between(-1.0, 1.0, D), "generalized_lasso", [brief(D)], r"\|D #\|_1")
@@ -96,6 +113,9 @@ def trend_filter(p: int, order: int = 1, positions: ArrayLike | None = None) -> 
     0.0
     """
     p, order = as_count(p, "p"), as_count(order, "order", least=0)
+    # Positions often come from a table whose index only numbers its rows.
+    if named := by_name(partial(trend_filter, p, order), "trend_filter", optional=True, positions=Along(positions)):
+        return named
     x = np.arange(p, dtype=float) if positions is None else as_vector(positions, "positions", p)
     if (np.diff(x) <= 0).any():
         raise ValueError("positions must be strictly increasing: sort the data, and merge repeated positions")
@@ -105,15 +125,35 @@ def trend_filter(p: int, order: int = 1, positions: ArrayLike | None = None) -> 
     return Named(K, "trend_filter", arguments, rf"\|D^{{({order + 1})}} #\|_1")
 
 
-def graph_fused_lasso(edges: Any, dim: int | None = None, weights: ArrayLike | None = None) -> ConvexSet:
+def _graph_by_name(pairs: Array, weights: Array | None, columns: pd.Index) -> ConvexSet:
+    return graph_fused_lasso(positions(columns, pairs.ravel().tolist()).reshape(-1, 2), len(columns), weights)
+
+
+def graph_fused_lasso(edges: Any, dim: int | None = None, weights: Any = None) -> ConvexSet:
     """h(b) = sum of weights_e abs(b_i - b_j) over the edges e = (i, j). `dim` defaults to the last node + 1.
+
+    The nodes are indices or column names. Labelled weights go by the index of `edges`, or by the pairs.
 
     >>> graph_fused_lasso([(0, 1), (1, 2), (2, 0)]).support([0, 0, 1])
     2.0
     """
-    pairs = np.array(list(edges))
+    table = read(edges)
+    pairs = np.array(table.values if table.columns is not None else list(table.values))
+    if weights is not None and pairs.ndim == 2:
+        terms = table.rows
+        if terms is None and is_named(weights):
+            terms = pd.Index(list(map(tuple, pairs.tolist())), tupleize_cols=False)
+        weights = as_array(per_term(weights, terms, "weights", "the edges"), "weights", infinite=True)
+    if (
+        pairs.shape[1:] == (2,)
+        and pairs.size
+        and pairs.dtype.kind in "OU"
+        and all(isinstance(n, str) for n in pairs.flat)
+    ):
+        count = len(set(pairs.flat)) if dim is None else as_count(dim, "dim")
+        return ByName(partial(_graph_by_name, pairs, weights), count, "graph_fused_lasso")
     if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype.kind not in "iu":
-        raise ValueError("edges must be a nonempty list of pairs of integer indices")
+        raise ValueError("edges must be a nonempty list of pairs of integer indices, or of column names")
     dim = int(pairs.max()) + 1 if dim is None else as_count(dim, "dim")
     if pairs.min() < 0 or pairs.max() >= dim:
         raise ValueError(f"edges has nodes from {pairs.min()} to {pairs.max()}, outside dimension {dim}")
@@ -134,7 +174,7 @@ def total_variation(shape: tuple[int, ...], isotropic: bool = False) -> ConvexSe
     >>> total_variation((2, 2), isotropic=True).support([[0, 3], [4, 4]])
     6.0
     """
-    shape = as_shape(shape)
+    shape, isotropic = as_shape(shape), as_flag(isotropic, "isotropic")
     pixels = np.arange(np.prod(shape)).reshape(shape)
     tails = np.concatenate([np.delete(pixels, -1, axis).ravel() for axis in range(len(shape))])
     heads = np.concatenate([np.delete(pixels, 0, axis).ravel() for axis in range(len(shape))])
@@ -154,6 +194,7 @@ def isotonic(p: int, increasing: bool = True) -> ConvexSet:
     >>> isotonic(3).prox([1, 4, 2]).round(12)
     array([1., 3., 3.])
     """
+    increasing = as_flag(increasing, "increasing")
     K = _chain(p, -np.inf, 0.0) if increasing else _chain(p, 0.0, np.inf)
     formula = r"\iota(#_j \le #_{j+1})" if increasing else r"\iota(#_j \ge #_{j+1})"
     return Named(K, "isotonic", [str(p), "increasing=False" * (not increasing)], formula)

@@ -11,11 +11,12 @@ import pandas as pd
 from polarfit.penalties.arrays import Array, as_count, as_indices, as_scale, as_shape, as_weights
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.labels import categories, read, read_named
 from polarfit.penalties.named.coordinates import lasso
 from polarfit.penalties.normal_form import Lowered
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.base import ConvexSet
-from polarfit.penalties.sets.by_name import ByName, is_labelled, per_column, positions
+from polarfit.penalties.sets.by_name import Along, ByName, by_name, is_named, per_term, positions
 from polarfit.penalties.sets.decompositions import FromLowered
 from polarfit.penalties.sets.display import brief
 from polarfit.penalties.triplets import Triplets
@@ -48,6 +49,7 @@ class Groups(NamedTuple):
 
 
 def _members(groups: Any, dim: int | None) -> dict[Any, Array]:
+    given = groups = read(groups).values
     if not isinstance(groups, Mapping):
         groups = list(groups) if np.iterable(groups) and not isinstance(groups, str) else []
     if not groups:
@@ -57,13 +59,19 @@ def _members(groups: Any, dim: int | None) -> dict[Any, Array]:
         return {name: as_indices(group, f"group {name!r}", dim) for name, group in named}
     if dim not in (None, len(groups)):
         raise ValueError(f"groups has {len(groups)} labels, one for each column, but dim is {dim}")
-    if any(label is None or label != label for label in groups):
-        raise ValueError("groups has a missing label")
-    labels, codes, counts = np.unique(groups, return_inverse=True, return_counts=True)
-    return dict(zip(labels.tolist(), np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])))
+    found = categories(given if hasattr(given, "dtype") else groups, "groups")
+    ends = np.cumsum(np.bincount(found.codes))[:-1]
+    return dict(zip(found.categories.tolist(), np.split(np.argsort(found.codes, kind="stable"), ends)))
+
+
+def _is_listing(groups: Any) -> bool:
+    """Whether a dict or Series maps each group to its members, and not each column to its group."""
+    return all(map(pd.api.types.is_list_like, groups.values() if isinstance(groups, Mapping) else groups))
 
 
 def read_groups(groups: Any, weights: Any, dim: int | None) -> Groups:
+    if isinstance(groups, pd.Series) and _is_listing(groups):
+        groups = groups.to_dict()
     named = _members(groups, None if dim is None else as_count(dim, "dim"))
     members = list(named.values())
     covered = np.unique(np.concatenate(members))
@@ -72,13 +80,10 @@ def read_groups(groups: Any, weights: Any, dim: int | None) -> Groups:
         raise ValueError(f"index {missing} is in no group (indices start at 0); pass dim= to leave it unpenalized")
     short = len(covered) <= 16 and len(members) <= 8
     arguments = [str([group.tolist() for group in members]) if short else f"<{len(members)} groups>"]
-    if is_labelled(weights):
-        if set(weights.keys()) != named.keys():
-            raise ValueError(f"weights has the keys {list(weights.keys())}, but the groups are {list(named)}")
-        weights = [weights[name] for name in named]
     if weights is None:
         weights = np.sqrt([len(group) for group in members])
     else:
+        weights = per_term(weights, pd.Index(list(named), tupleize_cols=False), "weights", "the groups")
         weights = as_weights(weights, "weights", len(members))
         arguments.append(f"weights={brief(weights)}")
     return Groups(members, weights, dim or len(covered), [*arguments, f"dim={dim}" * (dim is not None)])
@@ -91,16 +96,17 @@ def _with_positions(build: Callable[..., ConvexSet], groups: dict[Any, list[Any]
 def _by_name(function: Callable[..., ConvexSet], groups: Any, dim: int | None, **options: Any) -> ConvexSet | None:
     """The set, if its groups are lists of column names, or labels that are indexed by column name."""
     build = partial(function, dim=dim, **copy.deepcopy(options))
-    if not isinstance(groups, Mapping | Sequence | pd.Series) or isinstance(groups, str):
+    table = read_named(groups)
+    if table.rows is not None and not _is_listing(table.values):
+        return by_name(build, function.__name__, groups=Along(groups))
+    if not isinstance(table.values, Sequence | pd.Series) or not _is_listing(table.values):
         return None
-    entries = dict(groups.items() if isinstance(groups, Mapping | pd.Series) else enumerate(groups))
-    if not all(pd.api.types.is_list_like(entry) for entry in entries.values()):
-        return per_column(build, groups, function.__name__) if is_labelled(groups) else None
-    if not any(isinstance(next(iter(entry), None), str) for entry in entries.values()):
+    entries = dict(enumerate(table.values) if table.rows is None else zip(table.rows, table.values))
+    if not any(isinstance(next(iter(entry), None), str | tuple) for entry in entries.values()):
         return None
     entries = {name: list(entry) for name, entry in entries.items()}
     count = len({member for entry in entries.values() for member in entry})
-    return ByName(partial(_with_positions, build, entries), dim or count, f"{function.__name__}(<by name>)", None)
+    return ByName(partial(_with_positions, build, entries), dim or count, function.__name__)
 
 
 def group_lasso(groups: Any, weights: Any = None, dim: int | None = None) -> ConvexSet:
@@ -119,6 +125,12 @@ def group_lasso(groups: Any, weights: Any = None, dim: int | None = None) -> Con
     return Named(found.balls.compose(found.stacking), "group_lasso", found.arguments, r"\sum_g w_g \|#_g\|_2")
 
 
+def _rows_by_name(shape: tuple[int, int], weights: Along, columns: pd.Index) -> ConvexSet:
+    """With several outputs, each of the columns is a pair of a variable and an output."""
+    variables = columns if shape[1] == 1 else pd.Index([pair[0] for pair in columns[:: shape[1]]], tupleize_cols=False)
+    return row_groups(shape, weights.arranged(variables, "weights"))
+
+
 def row_groups(shape: tuple[int, int], weights: Any = 1.0) -> ConvexSet:
     """h(B) = sum_j weights_j ||B[j]|| for a matrix of coefficients, so that all outputs share their variables.
 
@@ -126,8 +138,9 @@ def row_groups(shape: tuple[int, int], weights: Any = 1.0) -> ConvexSet:
     6.0
     """
     rows, columns = as_shape(shape, 2)
-    if is_labelled(weights):
-        raise TypeError("row_groups takes its weights by position; pass weights.loc[X.columns].to_numpy()")
+    if is_named(weights):
+        along = Along(copy.deepcopy(read_named(weights)), default=1.0)
+        return ByName(partial(_rows_by_name, (rows, columns), along), rows * columns, "row_groups")
     radii = as_weights(weights, "weights", rows)
     arguments = [str((rows, columns)), f"weights={brief(radii)}" * bool((radii != 1).any())]
     return Named(ball_product(np.full(rows, columns), radii), "row_groups", arguments, r"\sum_j w_j \|#_{j \cdot}\|_2")
@@ -173,15 +186,32 @@ def latent_group_lasso(groups: Any, weights: Any = None, dim: int | None = None)
     )
 
 
+def _tree_by_name(parents: dict[Any, Any], weights: Any, columns: pd.Index) -> ConvexSet:
+    below = [child for child, parent in parents.items() if not (pd.isna(parent) or parent == -1)]
+    indices = np.full(len(columns), -1)
+    positions(columns, parents)
+    indices[positions(columns, below)] = positions(columns, [parents[child] for child in below])
+    if read_named(weights).shape and not is_named(weights) and list(parents) != list(columns):
+        raise ValueError("weights has no labels, so it cannot follow parents into the columns' order")
+    return tree_lasso(indices, per_term(weights, columns, "weights", "the columns").values).with_columns(columns)
+
+
 def tree_lasso(parents: Any, weights: Any = None) -> ConvexSet:
     """The group lasso with a group for each variable and its descendants, so that ancestors enter first.
 
     `parents[j]` is the parent of variable j, or -1 for a root. The weights default to sqrt(size).
+    A dict or Series gives each column's parent by name, with None for a root.
 
     >>> tree_lasso([-1, 0], weights=[1, 1]).support([3, 4])
     9.0
     """
+    if is_named(parents):
+        table = read_named(parents)
+        links = dict(zip(table.rows, table.values))  # type: ignore[arg-type]
+        return ByName(partial(_tree_by_name, links, copy.deepcopy(weights)), table.shape[0], "tree_lasso")
     parents = np.array(parents, dtype=object)
+    if named := by_name(partial(tree_lasso, parents), "tree_lasso", len(parents), weights=Along(weights)):
+        return named
     p = len(parents)
     if parents.ndim != 1 or not all(isinstance(j, int | np.integer) and -1 <= j < p for j in parents):
         raise ValueError("parents must give each variable's parent as an index, or -1 for a root")

@@ -56,7 +56,7 @@ class _Combination(ConvexSet):
         starts = np.cumsum([0, *(K.dim for K in self.operands)]) * (not self._same_dimension)
         return [(K, values[at : at + K.dim]) for K, at in zip(self.operands, starts)]
 
-    def with_columns(self, columns: Any) -> ConvexSet:
+    def _with_columns(self, columns: Any) -> ConvexSet:
         return self._rebuilt(operands=tuple(K.with_columns(own) for K, own in self._shares(columns)))
 
     def _standardized(self, scale: Array) -> ConvexSet:
@@ -162,7 +162,7 @@ class _OnSameCoordinates(ConvexSet):
     def _operands(self) -> tuple[ConvexSet, ...]:
         return (self.K,)
 
-    def with_columns(self, columns: Any) -> ConvexSet:
+    def _with_columns(self, columns: Any) -> ConvexSet:
         return self._rebuilt(K=self.K.with_columns(columns))
 
     def _standardized(self, scale: Array) -> ConvexSet:

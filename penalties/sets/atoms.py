@@ -1,5 +1,7 @@
 """The built-in atoms."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -13,6 +15,7 @@ from polarfit.penalties.factors.sorted_ball import SortedBall
 from polarfit.penalties.factors.spectral import SemidefiniteCone, SingularValueBall
 from polarfit.penalties.normal_form import Lowered
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.by_name import Along, by_name
 from polarfit.penalties.sets.display import brief, latex_number
 
 
@@ -34,7 +37,12 @@ class Box(_Leaf):
     5.0
     """
 
+    def __new__(cls, lower: Any = None, upper: Any = None) -> Any:
+        return by_name(cls, "Box", lower=Along(lower), upper=Along(upper)) or super().__new__(cls)
+
     def __init__(self, lower: ArrayLike, upper: ArrayLike) -> None:
+        if self._naming:  # __new__ has built it
+            return
         low, high = as_array(lower, "lower", infinite=True), as_array(upper, "upper", infinite=True)
         shapes = {low.shape, high.shape} - {()}
         if len(shapes) > 1 or max(low.ndim, high.ndim) > 1 or (0,) in shapes:

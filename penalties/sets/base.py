@@ -5,18 +5,22 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cvxpy as cp
-import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from polarfit.penalties.arrays import Array, Matrix, as_array, as_scale, as_vector
+from polarfit.penalties.arrays import Array, Matrix, as_array, as_scale
 from polarfit.penalties.caching import cached_property
+from polarfit.penalties.labels import flat_labels, is_default, read
 from polarfit.penalties.normal_form import Lowered, NormalForm
 from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.sets.structure import Structure
 from polarfit.penalties.solver import batch, queries
+
+if TYPE_CHECKING:
+    from polarfit.penalties.sets.by_name import Naming
 
 
 class Split(NamedTuple):
@@ -48,6 +52,7 @@ class ConvexSet(ABC):
     dim: int
     structure: Structure | None = None
     _mark: str | None = None
+    _naming: Naming | None = None
     __array_ufunc__ = None  # makes `array @ K` come here
     _precedence = 3  # of the outermost operator in the repr: & is 0, + is 1, * and @ are 2
 
@@ -96,11 +101,37 @@ class ConvexSet(ABC):
         return self
 
     def with_columns(self, columns: Any) -> ConvexSet:
-        """The set with any groups and weights that were given by name matched to these column names.
+        """The set with whatever was given by name matched to these column names.
 
-        `Problem` does this itself when X is a DataFrame.
+        `Problem` does this itself when X is a DataFrame, and so do the methods when their argument has labels.
         """
+        columns = columns if isinstance(columns, pd.Index) else pd.Index(list(columns))
+        if len(columns) != self.dim:
+            raise ValueError(f"{self!r} has dimension {self.dim}, but there are {len(columns)} columns")
+        return self._naming.bind(self, columns) if self._naming else self._with_columns(columns)
+
+    def _with_columns(self, columns: pd.Index) -> ConvexSet:
+        """The same operation on operands that are matched to their own columns."""
         return self
+
+    @property
+    def _has_names(self) -> bool:
+        return self._naming is not None or any(K._has_names for K in self._operands)
+
+    @property
+    def _awaits_names(self) -> bool:
+        return any(K._awaits_names for K in self._operands)
+
+    def _following(self, labels: pd.Index | None) -> ConvexSet:
+        """The set matched to the labels of some data. Default labels leave it as it is, unless it waits for names."""
+        if labels is None or len(labels) != self.dim or not self._has_names:
+            return self
+        return self if is_default(labels) and not self._awaits_names else self.with_columns(labels)
+
+    def _at(self, value: Any, name: str) -> tuple[ConvexSet, Array]:
+        """The set matched to the labels of an argument, and the argument as a checked vector."""
+        vector = self._argument(table := read(value), name)
+        return self._following(flat_labels(table)) if self._has_names else self, vector
 
     def _rebuilt(self, **operands: Any) -> ConvexSet:
         """The same operation on other operands, or this very set if they are the same."""
@@ -121,9 +152,16 @@ class ConvexSet(ABC):
             return value.ravel()
         return value if value.ndim == 1 else cp.vec(value, order="C")
 
+    def _symbolic(self, value: Any, name: str) -> tuple[ConvexSet, cp.Expression]:
+        if isinstance(value, cp.Expression):
+            return self, self._argument(value, name)
+        K, vector = self._at(value, name)
+        return K, cp.Constant(vector)
+
     def epigraph(self, b: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
         """A convex expression and constraints. Its least value under them is h_K(b)."""
-        return self.normal_form.epigraph(self._argument(cp.Expression.cast_to_const(b), "b"))
+        K, b = self._symbolic(b, "b")
+        return K.normal_form.epigraph(b)
 
     def support(self, b: Any) -> Any:
         """h_K(b): a number for an array, which may be inf, and a convex expression for a CVXPY expression.
@@ -131,7 +169,8 @@ class ConvexSet(ABC):
         The expression may hold variables of its own, so its `value` is valid after it has been minimized.
         """
         if not isinstance(b, cp.Expression):
-            return queries.support(self.normal_form, self._argument(b, "b"))
+            K, b = self._at(b, "b")
+            return queries.support(K.normal_form, b)
         if b.is_constant() and not b.parameters():
             return cp.Constant(self.support(b.value))
         value, domain = self.epigraph(b)
@@ -141,26 +180,31 @@ class ConvexSet(ABC):
 
     def constraints(self, u: cp.Expression, scale: Any = 1) -> list[cp.Constraint]:
         """CVXPY constraints for u in scale * K. The scale is nonnegative, and may be an affine expression."""
-        return self.normal_form.constraints(self._argument(cp.Expression.cast_to_const(u), "u"), scale)
+        K, u = self._symbolic(u, "u")
+        return K.normal_form.constraints(u, scale)
 
     def gauge(self, u: ArrayLike) -> float:
         """The least t >= 0 with u in t * K, or inf. For a norm's set it is the dual norm."""
-        return queries.gauge(self.normal_form, self._argument(u, "u"))
+        K, u = self._at(u, "u")
+        return queries.gauge(K.normal_form, u)
 
     def contains(self, u: ArrayLike, tolerance: float = 1e-9) -> bool:
         """Whether u is in K, to within `tolerance` relative to the size of u."""
-        return queries.contains(self.normal_form, self._argument(u, "u"), as_scale(tolerance, "tolerance"))
+        K, u = self._at(u, "u")
+        return queries.contains(K.normal_form, u, as_scale(tolerance, "tolerance"))
 
     def _moreau(self, point: Array, scale: float) -> tuple[Array, Array]:
         return queries.moreau(self.normal_form, point, scale)
 
     def project(self, u: ArrayLike) -> Array:
-        """The point of K nearest to u, in the shape of u."""
-        return self._moreau(self._argument(u, "u"), 1.0)[0].reshape(np.shape(u))
+        """The point of K nearest to u, in the shape and order of u."""
+        K, point = self._at(u, "u")
+        return K._moreau(point, 1.0)[0].reshape(read(u).shape)
 
     def prox(self, b: ArrayLike, t: float = 1.0) -> Array:
-        """The minimizer of 0.5 ||x - b||^2 + t h_K(x), in the shape of b."""
-        return self._moreau(self._argument(b, "b"), as_scale(t, "t"))[1].reshape(np.shape(b))
+        """The minimizer of 0.5 ||x - b||^2 + t h_K(x), in the shape and order of b."""
+        K, point = self._at(b, "b")
+        return K._moreau(point, as_scale(t, "t"))[1].reshape(read(b).shape)
 
     def _supports(self, points: Array) -> Array:
         """The support at each row, for Monte Carlo. Operations that can answer from their operands do."""
@@ -186,7 +230,7 @@ class ConvexSet(ABC):
         >>> active.support([1, 1, 1]), inactive.support([1, 1, 1])
         (1.0, 2.0)
         """
-        return decompositions.split(self, as_vector(np.ravel(b), "b", self.dim))
+        return decompositions.split(*self._at(b, "b"))
 
     def as_product(self) -> ProductForm:
         """The penalty as that of a product of simple sets, plus linear constraints."""
@@ -210,19 +254,19 @@ class ConvexSet(ABC):
         return algebra.Intersection(self, other) if isinstance(other, ConvexSet) else NotImplemented
 
     def __rmatmul__(self, M: Any) -> ConvexSet:
-        return maps.Image(M, self)
+        return maps.image(M, self)
 
     def compose(self, D: Any) -> ConvexSet:
         """The set D'K, whose penalty is h_K(D b)."""
-        return maps.Composition(self, D)
+        return maps.composition(self, D)
 
     def on(self, indices: ArrayLike, dim: int) -> ConvexSet:
-        """K embedded in `dim` dimensions, with the penalty h_K(b[indices])."""
-        return maps.Embedding(self, indices, dim)
+        """K embedded in `dim` dimensions, with the penalty h_K(b[indices]). The indices may be column names."""
+        return maps.embedding(self, indices, dim)
 
     def preimage(self, M: Any) -> ConvexSet:
         """The set {r : M r in K}."""
-        return maps.Preimage(self, M)
+        return maps.preimage(self, M)
 
     def polar(self) -> ConvexSet:
         """The set {b : h_K(b) <= 1}, whose penalty is the gauge of K."""

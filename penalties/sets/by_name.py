@@ -1,66 +1,117 @@
-"""Sets whose groups or weights are given by column name, and which wait for the columns."""
+"""Sets whose arguments are given by column name, and which wait for the columns."""
 
+import copy
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from polarfit.penalties.labels import Labelled, in_order, is_default, read_named
 from polarfit.penalties.normal_form import Lowered
 from polarfit.penalties.sets.base import ConvexSet
 
 
-class ByName(ConvexSet):
-    """`build(columns)` gives the set. `in_given_order` is what it means when there are no columns to go by."""
+class Naming(NamedTuple):
+    """How to build a set for any columns. The set keeps this, so that it can follow them into another order."""
 
-    def __init__(
-        self, build: Callable[[pd.Index], ConvexSet], dim: int, text: str, in_given_order: ConvexSet | None
-    ) -> None:
-        self._build, self.dim, self._text, self._in_given_order = build, dim, text, in_given_order
+    build: Callable[[pd.Index], ConvexSet]
+    only: pd.Index | None = None  # labels that may be mere row numbers, and so bind only if the columns are these
+
+    def bind(self, K: ConvexSet, columns: pd.Index) -> ConvexSet:
+        if self.only is not None and set(self.only) != set(columns):
+            return K
+        built = self.build(columns)
+        return built._rebuilt(_naming=self, _mark=K._mark or built._mark)
+
+
+class ByName(ConvexSet):
+    """A set that means nothing until `build(columns)` gives it."""
+
+    def __init__(self, build: Callable[[pd.Index], ConvexSet], dim: int, name: str) -> None:
+        self._naming, self.dim, self._name = Naming(build), dim, name
 
     @property
-    def _operands(self) -> tuple[ConvexSet, ...]:
-        return () if self._in_given_order is None else (self._in_given_order,)
-
-    def with_columns(self, columns: Any) -> ConvexSet:
-        if len(columns) != self.dim:
-            raise ValueError(f"{self!r} has dimension {self.dim}, but there are {len(columns)} columns; see dim=")
-        return self._build(pd.Index(columns))
+    def _awaits_names(self) -> bool:
+        return True
 
     def _lower(self) -> Lowered:
-        if self._in_given_order is None:
-            raise ValueError(f"{self!r} names its columns, so pass X as a DataFrame, or call K.with_columns(names)")
-        return self._in_given_order._lower()
+        raise ValueError(
+            f"{self!r} was built from names, and none arrived to match them with. Pass X as a DataFrame (in a "
+            'Pipeline, after set_output(transform="pandas")), or call K.with_columns(names). To go by position, '
+            "build the set from plain arrays."
+        )
 
     def __repr__(self) -> str:
-        return self._text
+        return f"{self._name}(<by name>)"
 
 
 def positions(columns: pd.Index, names: Any) -> Any:
-    found = columns.get_indexer(names := list(names))
+    if columns.has_duplicates:
+        raise ValueError(f"the name {columns[columns.duplicated()][0]!r} appears more than once")
+    found = columns.to_flat_index().get_indexer(pd.Index(names := list(names), tupleize_cols=False))
     if (found < 0).any():
         raise ValueError(f"there is no column named {names[found.argmin()]!r}; the columns are {columns[:10].tolist()}")
     return found
 
 
-def is_labelled(values: Any) -> bool:
-    """Whether values go by name. A Series with the default index goes by position."""
-    return isinstance(values, Mapping) or (
-        isinstance(values, pd.Series) and not values.index.equals(pd.RangeIndex(len(values)))
-    )
+def is_named(value: Any, axis: int = 0) -> bool:
+    """Whether an argument must go by name. pandas' default labels may be no more than positions."""
+    labels = read_named(value).axes[axis]
+    return labels is not None and (isinstance(value, Mapping) or not is_default(labels))
 
 
-def _align(build: Callable[[Any], ConvexSet], values: pd.Series, default: Any, columns: pd.Index) -> ConvexSet:
-    positions(columns, values.index)
-    if default is None and len(values) < len(columns):
-        raise ValueError(f"no value is given for the column {columns.difference(values.index)[0]!r}")
-    return build(values.reindex(columns, fill_value=default).to_numpy())
+def per_term(values: Any, terms: pd.Index | None, name: str, what: str) -> Labelled:
+    """One value for each term of a penalty, in the order of the terms' labels."""
+    if terms is None and is_named(values):
+        raise ValueError(f"{name} has labels, but {what} have none to match; pass a plain array to go by position")
+    return in_order(read_named(values), terms, name, 0, or_position=not isinstance(values, Mapping))
 
 
-def per_column(
-    build: Callable[[Any], ConvexSet], values: Any, name: str, dim: int | None = None, default: Any = None
-) -> ConvexSet:
-    """The set built from one value for each column, where `values` is a Series or a dict."""
-    values = pd.Series(values).copy()
-    ordered = build(values.to_numpy()) if dim in (None, len(values)) else None
-    return ByName(partial(_align, build, values, default), dim or len(values), f"{name}(<by name>)", ordered)
+class Along(NamedTuple):
+    """An argument, the axes on which it has an entry for each coordinate, and the entry for one that it omits."""
+
+    value: Any
+    axes: tuple[int, ...] = (0,)
+    default: float | None = None
+
+    def arranged(self, columns: pd.Index, name: str) -> Any:
+        table = self.value
+        if table.rows is not None and self.default is not None and not table.rows.equals(columns):
+            if table.rows.has_duplicates:
+                raise ValueError(f"{name} names {table.rows[table.rows.duplicated()][0]!r} more than once")
+            given = pd.Series(list(table.values), positions(columns, table.rows))
+            return given.reindex(range(len(columns)), fill_value=self.default).to_numpy()
+        for axis in self.axes:
+            table = in_order(table, columns, name, axis)
+        return Labelled(table.values, *(None if axis in self.axes else own for axis, own in enumerate(table.axes)))
+
+
+def _arranged(build: Callable[..., ConvexSet], arguments: dict[str, Along], columns: pd.Index) -> ConvexSet:
+    labels = {name: along.value.axes[along.axes[0]] for name, along in arguments.items() if along.value.shape}
+    bare = [name for name, own in labels.items() if own is None]
+    if bare and any(own is not None and not own.equals(columns) for own in labels.values()):
+        raise ValueError(f"{bare[0]} has no labels, so it cannot follow the other arguments into the columns' order")
+    return build(**{name: along.arranged(columns, name) for name, along in arguments.items()})
+
+
+def by_name(
+    build: Callable[..., ConvexSet], name: str, dim: int | None = None, optional: bool = False, **arguments: Along
+) -> ConvexSet | None:
+    """The set `build(**arguments)` that follows the labels of its arguments, or None if they have none.
+
+    It waits for the columns, unless the labels are pandas' default or `optional`. Then it goes by position
+    until it meets columns with just those labels.
+    """
+    found = [(along, read_named(along.value).axes[along.axes[0]]) for along in arguments.values()]
+    if not (labelled := [(along, labels) for along, labels in found if labels is not None]):
+        return None
+    named = [labels for along, labels in labelled if is_named(along.value, along.axes[0])]
+    labels = named[0] if named else labelled[0][1]
+    private = {key: along._replace(value=copy.deepcopy(read_named(along.value))) for key, along in arguments.items()}
+    follow = partial(_arranged, build, private)
+    # Building it in the given order checks the arguments now, and not when the columns arrive.
+    if (named and not optional) or dim not in (None, len(labels)):
+        mark = follow(labels)._mark if dim in (None, len(labels)) else None
+        return ByName(follow, dim or len(labels), name)._marked(mark)
+    return follow(labels)._rebuilt(_naming=Naming(follow, labels))

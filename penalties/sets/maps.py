@@ -1,14 +1,17 @@
 """Sets under linear maps."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, as_count, as_indices, as_matrix
+from polarfit.penalties.labels import read
 from polarfit.penalties.normal_form import Lowered
 from polarfit.penalties.sets.algebra import latex_operand, operand
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.by_name import Along, ByName, by_name, positions
 from polarfit.penalties.sets.display import brief
 
 _SAME_SCALE = 1e-12  # columns that were standardized beforehand have norms that differ by round-off
@@ -131,8 +134,8 @@ class Embedding(_Mapped):
         if len(self.indices) != K.dim:
             raise ValueError(f"{K!r} has dimension {K.dim}, but indices {brief(self.indices)} has {len(self.indices)}")
 
-    def with_columns(self, columns: Any) -> ConvexSet:
-        return self._rebuilt(K=self.K.with_columns([columns[index] for index in self.indices]))
+    def _with_columns(self, columns: Any) -> ConvexSet:
+        return self._rebuilt(K=self.K.with_columns(columns[self.indices]))
 
     def _standardized(self, scale: Array) -> ConvexSet:
         return self._rebuilt(K=self.K._standardized(scale[self.indices]))
@@ -148,3 +151,32 @@ class Embedding(_Mapped):
 
     def _latex_support(self, b: str) -> str:
         return self.K._latex_support(f"{{{b}}}_S")
+
+
+# One axis of a labelled matrix names the coordinates of K, and the other those of the result.
+def composition(K: ConvexSet, D: Any) -> ConvexSet:
+    K = K._following(read(D).rows)
+    return by_name(partial(Composition, K), f"{operand(K, 3)}.compose", D=Along(D, (1,))) or Composition(K, D)
+
+
+def preimage(K: ConvexSet, M: Any) -> ConvexSet:
+    K = K._following(read(M).rows)
+    return by_name(partial(Preimage, K), f"{operand(K, 3)}.preimage", M=Along(M, (1,))) or Preimage(K, M)
+
+
+def image(M: Any, K: ConvexSet) -> ConvexSet:
+    K = K._following(read(M).columns)
+    return by_name(partial(Image, K=K), "image", M=Along(M)) or Image(M, K)
+
+
+def _on_names(K: ConvexSet, names: list[Any], columns: Any) -> ConvexSet:
+    return Embedding(K, positions(columns, names), len(columns))._with_columns(columns)
+
+
+def embedding(K: ConvexSet, indices: Any, dim: int) -> ConvexSet:
+    """K on the given positions or names. If those have labels, the labels name the coordinates of K."""
+    table = read(indices)
+    K = K._following(table.rows)
+    if len(table.shape) == 1 and any(isinstance(index, str) for index in table.values):
+        return ByName(partial(_on_names, K, list(table.values)), as_count(dim, "dim"), f"{operand(K, 3)}.on")
+    return Embedding(K, table.values, dim)

@@ -1,14 +1,18 @@
-"""Atoms that are given by a matrix."""
+"""Atoms that are given by a matrix. If it has labels, `__new__` builds a set that follows them."""
 
+import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from polarfit.penalties.arrays import as_matrix, as_vector
+from polarfit.penalties.labels import read, square
 from polarfit.penalties.quadratic import semidefinite_root
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.atoms import Ball, Box, Orthant
+from polarfit.penalties.sets.by_name import Along, by_name, per_term
 from polarfit.penalties.sets.display import brief
 
 
@@ -19,7 +23,12 @@ class Ellipsoid(Named):
     5.0
     """
 
+    def __new__(cls, Q: Any = None) -> Any:
+        return by_name(cls, "Ellipsoid", Q=Along(square(Q), (1, 0))) or super().__new__(cls)
+
     def __init__(self, Q: Any) -> None:
+        if self._naming:
+            return
         Q = as_matrix(Q, "Q")
         if Q.shape[0] != Q.shape[1]:
             raise ValueError("Q must be a symmetric matrix; for the image of the unit ball write M @ Ball(dim)")
@@ -34,7 +43,12 @@ class Polytope(Named):
     3.0
     """
 
+    def __new__(cls, vertices: Any = None) -> Any:
+        return by_name(cls, "Polytope", vertices=Along(vertices, (1,))) or super().__new__(cls)
+
     def __init__(self, vertices: Any) -> None:
+        if self._naming:
+            return
         vertices = as_matrix(vertices, "vertices")
         count = vertices.shape[0]
         # The simplex: the part of the orthant where the entries sum to 1.
@@ -49,7 +63,14 @@ class Polyhedron(Named):
     array([0.5, 0.5])
     """
 
+    def __new__(cls, G: Any = None, c: Any = None) -> Any:
+        build = partial(cls, c=copy.deepcopy(c))
+        return by_name(build, "Polyhedron", G=Along(G, (1,))) or super().__new__(cls)
+
     def __init__(self, G: Any, c: ArrayLike) -> None:
+        if self._naming:
+            return
+        c = per_term(c, read(G).rows, "c", "the rows of G").values
         G = as_matrix(G, "G")
         c = as_vector(c, "c", G.shape[0], infinite=True)
         formula = r"\max_{G u \le c} u^\top #"
@@ -65,7 +86,13 @@ class Subspace(Named):
     array([ 1., -1.])
     """
 
+    def __new__(cls, basis: Any = None) -> Any:
+        return by_name(cls, "Subspace", basis=Along(basis)) or super().__new__(cls)
+
     def __init__(self, basis: Any) -> None:
-        basis = as_matrix(np.reshape(basis, (-1, 1)) if np.ndim(basis) == 1 else basis, "basis")
+        if self._naming:
+            return
+        basis = read(basis).values
+        basis = as_matrix(as_vector(basis, "basis")[:, None] if np.ndim(basis) == 1 else basis, "basis")
         everything = Ball(basis.shape[1], radius=np.inf)
         super().__init__(basis @ everything, "Subspace", [brief(basis)], r"\iota(V^\top # = 0)")

@@ -13,7 +13,8 @@ import pandas as pd
 from polarfit.penalties.arrays import Array, Matrix, scale_rows
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import compact
-from polarfit.problems.data import read_numbers
+from polarfit.penalties.labels import Labelled, categories, read
+from polarfit.problems.data import read_offset
 
 Epigraph = tuple[cp.Expression, list[cp.Constraint]]
 
@@ -24,12 +25,9 @@ def one_column(y: Array, loss: str) -> Array:
     return y.reshape(-1, 1)
 
 
-def read_classes(y: Any, weights: Array, loss: str) -> tuple[Array, Array]:
-    """The sorted class labels, and the position among them of each observation's."""
-    labels = one_column(np.asarray(y, dtype=object), loss)[:, 0]
-    if pd.isna(labels).any():
-        raise ValueError(f"y has a missing label (NaN) in row {np.argmax(pd.isna(labels))}")
-    codes, classes = pd.factorize(pd.Series(labels).infer_objects(), sort=True)
+def read_classes(y: Any, labels: pd.Categorical, weights: Array, loss: str) -> tuple[Array, Array]:
+    """The class labels in order, and the position among them of each observation's."""
+    codes, classes, given = labels.codes.astype(np.intp), labels.categories, read(y).values
     present = np.bincount(codes, weights) > 0
     if present.sum() < 2:
         raise ValueError(
@@ -37,7 +35,7 @@ def read_classes(y: Any, weights: Array, loss: str) -> tuple[Array, Array]:
         )
     if not present.all():
         raise ValueError(f"every observation of class {classes[np.argmin(present)]!r} has sample_weight 0")
-    return np.asarray(classes, dtype=y.dtype if isinstance(y, np.ndarray) else None), codes
+    return np.asarray(classes, dtype=given.dtype if isinstance(given, np.ndarray) else None), codes
 
 
 class Loss(ABC):
@@ -54,6 +52,7 @@ class Loss(ABC):
     # Why a minimizer can fail to exist, and None for a loss that always has one.
     divergence: ClassVar[str | None] = None
     classes: Array | None = None
+    ordered = False  # whether the classes came in an order of their own
     is_vector = True
     target: Array  # y less the offset, for the squared loss only
 
@@ -62,10 +61,14 @@ class Loss(ABC):
         self.y = self.read(y)
         self.offset = np.zeros((len(self.y), self.outputs))
         if offset is not None:
-            offset = read_numbers(offset, "offset")
-            if offset.size != self.offset.size:
-                raise ValueError(f"offset has shape {offset.shape}, but the predictor has {self.offset.shape}")
-            self.offset = offset.reshape(self.offset.shape)
+            outputs = read(y).columns if self.classes is None else pd.Index(self.classes)
+            self.offset = read_offset(offset, self.offset.shape, outputs)
+
+    def in_class_order(self, y: Any) -> Any:
+        """Another response, whose labels keep the order of these classes unless they bring their own."""
+        if not self.ordered or (labels := categories(y, "y")).ordered or not labels.categories.isin(self.classes).all():
+            return y
+        return Labelled(pd.Series(labels.set_categories(self.classes, ordered=True)), read(y).rows)
 
     @abstractmethod
     def read(self, y: Any) -> Array:

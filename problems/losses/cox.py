@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, Matrix, dense
-from polarfit.problems.data import read_numbers
+from polarfit.penalties.arrays import Array, Matrix, as_array, dense
+from polarfit.penalties.labels import in_order, read
 from polarfit.problems.losses.base import Epigraph, Loss
 
 
@@ -26,9 +26,9 @@ class Cox(Loss):
     outputs = 1
 
     def read(self, y: Any) -> Array:
-        if isinstance(y, pd.DataFrame) and set(y.columns) == {"time", "status"}:
-            y = y[["time", "status"]]
-        values = read_numbers(y, "y")
+        if (columns := read(y).columns) is not None and set(columns) == {"time", "status"}:
+            y = in_order(y, pd.Index(["time", "status"]), "y", axis=1)
+        values = as_array(y, "y")
         if values.shape[1:] != (2,) or not np.isin(values[:, 1], (0, 1)).all():
             raise ValueError("the cox loss needs y with two columns: time, and status (1 for an event, 0 if censored)")
         time, self.events = values[:, 0], self.weights * values[:, 1]

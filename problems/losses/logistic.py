@@ -1,5 +1,7 @@
 """The logistic loss, for two classes or for proportions."""
 
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import cvxpy as cp
@@ -7,7 +9,15 @@ import numpy as np
 from scipy.special import entr, expit, logit
 
 from polarfit.penalties.arrays import Array
-from polarfit.problems.losses.base import Epigraph, Loss, one_column, read_classes
+from polarfit.penalties.labels import categories
+from polarfit.problems.losses.base import Epigraph, Loss, read_classes
+
+
+def _are_proportions(levels: Any) -> bool:
+    if levels.dtype.kind != "f" and not all(isinstance(level, Real | Decimal) for level in levels):
+        return False
+    values = np.asarray(levels, dtype=float)
+    return bool(((values >= 0) & (values <= 1)).all() and (values % 1).any())
 
 
 class Logistic(Loss):
@@ -15,10 +25,11 @@ class Logistic(Loss):
     divergence = "the classes are separable by variables that the penalty leaves free"
 
     def read(self, y: Any) -> Array:
-        values = one_column(np.asarray(y), self.name)
-        if values.dtype.kind == "f" and ((values >= 0) & (values <= 1)).all() and (values % 1).any():
-            return values.astype(float)
-        self.classes, codes = read_classes(y, self.weights, self.name)
+        labels = categories(y, "y")
+        if not labels.ordered and _are_proportions(labels.categories):
+            return np.asarray(labels.categories, dtype=float)[labels.codes, None]
+        self.ordered = bool(labels.ordered)
+        self.classes, codes = read_classes(y, labels, self.weights, self.name)
         if len(self.classes) > 2:
             raise ValueError(f'y has {len(self.classes)} classes; use loss="multinomial" for more than two')
         return codes[:, None].astype(float)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from polarfit.penalties.arrays import Array, Matrix, dense
+from polarfit.penalties.labels import categories
 from polarfit.penalties.sizes import MOST_DENSE, check_dense
 from polarfit.problems.losses.base import Epigraph, Loss, read_classes
 
@@ -20,8 +21,10 @@ class Multinomial(Loss):
     classes: Array
 
     def read(self, y: Any) -> Array:
-        self.classes, self.codes = read_classes(y, self.weights, self.name)
-        if self.classes.dtype.kind == "f" and (self.classes % 1).any():
+        labels = categories(y, "y")
+        self.ordered = bool(labels.ordered)
+        self.classes, self.codes = read_classes(y, labels, self.weights, self.name)
+        if labels.categories.inferred_type in ("floating", "decimal") and (self.classes % 1).any():
             raise ValueError("the multinomial loss needs class labels, but y holds fractions")
         count, limit = len(self.classes), max(MOST_DENSE, 100 * len(self.codes))  # a hundred classes are always allowed
         check_dense(len(self.codes), count, f"the multinomial loss with {count:,} classes", "merge rare classes", limit)

@@ -6,8 +6,7 @@ import cvxpy as cp
 import numpy as np
 from scipy.special import entr, logsumexp
 
-from polarfit.penalties.arrays import Array
-from polarfit.problems.data import read_numbers
+from polarfit.penalties.arrays import Array, as_array
 from polarfit.problems.losses.base import Epigraph, Loss, one_column
 
 
@@ -16,7 +15,7 @@ class Poisson(Loss):
     divergence = "variables that the penalty leaves free separate some zero counts, whose means fall to 0"
 
     def read(self, y: Any) -> Array:
-        counts = one_column(read_numbers(y, "y"), self.name)
+        counts = one_column(as_array(y, "y"), self.name)
         if (counts < 0).any():
             raise ValueError(f"the poisson loss needs counts, but y is negative in row {np.argmax(counts < 0)}")
         return counts

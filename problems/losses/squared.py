@@ -6,8 +6,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, Matrix, largest
-from polarfit.problems.data import read_numbers
+from polarfit.penalties.arrays import Array, Matrix, as_array, largest
 from polarfit.problems.losses.base import Epigraph, Loss
 
 
@@ -16,7 +15,7 @@ class Squared(Loss):
     typical_curvature = 1.0
 
     def read(self, y: Any) -> Array:
-        values = read_numbers(y, "y")
+        values = as_array(y, "y")
         if values.ndim > 2 or not values.size:
             raise ValueError(
                 f"y must be a vector, or a matrix with a column for each task, but has shape {values.shape}"

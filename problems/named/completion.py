@@ -10,6 +10,7 @@ from scipy import sparse
 
 from polarfit.penalties.arrays import Array, as_array, as_scale
 from polarfit.penalties.factors.spectral import LARGEST_FACE
+from polarfit.penalties.labels import flat_labels, numbers, read
 from polarfit.penalties.named.coordinates import nuclear_norm
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sizes import MOST_UNKNOWNS, check_dense
@@ -67,8 +68,7 @@ def _observed(Y: Any) -> tuple[tuple[int, int], Array, Array]:
         if len(np.unique(positions)) < len(positions):
             raise ValueError("Y lists an entry more than once; average the repeats first")
     else:
-        if isinstance(Y, pd.DataFrame):
-            Y = Y.to_numpy(dtype=float, na_value=np.nan)
+        Y = numbers(Y, "Y", missing=True)
         table: Array = np.ma.filled(np.ma.asarray(Y, dtype=None if np.iscomplexobj(Y) else float), np.nan)
         shape, positions, values = table.shape, np.arange(table.size), table.ravel()
     seen = ~np.isnan(values)
@@ -101,7 +101,10 @@ def complete_matrix(Y: Any, lam: float, K: ConvexSet | None = None) -> Completed
     array([[1., 1.],
            [1., 1.]])
     """
-    shape, positions, values = _observed(Y)
+    table = read(Y)
+    shape, positions, values = _observed(table.values)
+    if K is not None and K._has_names:
+        K = K._following(flat_labels(table))
     check_dense(*shape, "complete_matrix", "complete fewer rows or columns at a time", MOST_UNKNOWNS)
     selection = Triplets.picking(positions, shape[0] * shape[1]).tocsr()
     problem = Problem(selection, values, K or nuclear_norm(shape))
@@ -109,5 +112,5 @@ def complete_matrix(Y: Any, lam: float, K: ConvexSet | None = None) -> Completed
         fit = _by_soft_impute(problem, shape, positions, values, float(lam))
     else:
         fit = problem.solve(lam)
-    axes = Y.axes if isinstance(Y, pd.DataFrame) else (None, None)
-    return CompletedMatrix(labelled(fit.coef.reshape(shape), *axes), fit)
+    rows = pd.RangeIndex(shape[0]) if table.rows is None and table.columns is not None else table.rows
+    return CompletedMatrix(labelled(fit.coef.reshape(shape), rows, table.columns), fit)

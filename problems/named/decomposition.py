@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.linalg import aslinearoperator, svds
 
-from polarfit.penalties.arrays import Array, as_count, frozen, largest
+from polarfit.penalties.arrays import Array, as_count, as_flag, frozen, largest
 from polarfit.penalties.errors import ConvergenceError
+from polarfit.penalties.labels import read
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sizes import MOST_DENSE, dense_within_limit
 from polarfit.penalties.solver.certificate import Certificate
@@ -78,6 +79,7 @@ def _decompose(M: Any, c1: Any, c2: Any, components: int, axes: Any, orthogonal:
     if as_count(components, "components") > min(M.shape):
         raise ValueError(f"components is {components}, but a matrix of shape {M.shape} has at most {min(M.shape)}")
     U, V, d = np.zeros((M.shape[0], components)), np.zeros((M.shape[1], components)), np.zeros(components)
+    c1, c2 = (c._following(labels) if isinstance(c, ConvexSet) else c for c, labels in zip((c1, c2), axes))
     certificates = []
     for k in range(components):
         left, right = HalfStep(c1, M.shape[0], "c1"), HalfStep(c2, M.shape[1], "c2", V if orthogonal else None)
@@ -94,7 +96,7 @@ def _decompose(M: Any, c1: Any, c2: Any, components: int, axes: Any, orthogonal:
 
 def _read(M: Any, name: str, centre: bool, standardize: bool = False) -> tuple[Array, Any]:
     matrix = dense_within_limit(read_matrix(M, name), "a penalized decomposition", "use fewer rows or columns")
-    axes = (M.index, column_labels(M)) if isinstance(M, pd.DataFrame) else (None, None)
+    axes = read(M).rows, column_labels(M)
     return Design(matrix, np.ones(len(matrix)), centre, standardize).columns(), axes
 
 
@@ -123,7 +125,7 @@ def sparse_pca(X: Any, c: float | ConvexSet, components: int = 1, scotlass: bool
     array([1., 0.])
     """
     matrix, axes = _read(X, "X", centre=True)
-    return _decompose(matrix, np.inf, c, components, axes, orthogonal=scotlass)
+    return _decompose(matrix, np.inf, c, components, axes, orthogonal=as_flag(scotlass, "scotlass"))
 
 
 def sparse_cca(X: Any, Y: Any, c1: float | ConvexSet, c2: float | ConvexSet, components: int = 1) -> Decomposition:

@@ -7,18 +7,20 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
-from polarfit.penalties.arrays import Array, as_array, as_scale, largest, times
+from polarfit.penalties.arrays import Array, as_array, as_flag, as_scale, largest, times
 from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import NoMinimizerError
+from polarfit.penalties.labels import in_order, pairs, square
 from polarfit.penalties.named.coordinates import lasso
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.by_name import is_named
 from polarfit.penalties.sizes import check_dense, dense_within_limit
 from polarfit.penalties.solver.certificate import Certificate, Witness
 from polarfit.penalties.solver.conic import run
 from polarfit.penalties.solver.program import Point, Program
 from polarfit.penalties.solver.solve import polish, solve_certified
 from polarfit.penalties.triplets import Triplets
-from polarfit.problems.data import column_labels, in_order, labelled, names, read_matrix
+from polarfit.problems.data import column_labels, labelled, names, read_matrix
 from polarfit.problems.engines.matrices import precision_by_columns
 from polarfit.problems.losses.log_determinant import LogDeterminant
 from polarfit.problems.results import Result
@@ -54,8 +56,7 @@ class GraphicalFit(Result):
 
 
 def _read_covariance(S: Any, from_data: bool, labels: pd.Index | None) -> Array:
-    named_rows = labels is not None and not from_data and set(S.index) == set(labels)
-    S = read_matrix(in_order(S, labels, "S", axis=0) if named_rows else S, "S")
+    S = read_matrix(S if from_data else in_order(square(S), labels, "S", axis=0), "S")
     advice = "fit each connected component of the graph abs(S) > lam on its own"
     check_dense(S.shape[1], S.shape[1], "the graphical lasso", advice, MOST_ENTRIES)
     S = dense_within_limit(S, "the graphical lasso", "pass the covariance matrix")
@@ -152,8 +153,14 @@ def graphical_lasso(
            [0., 1.]])
     """
     labels, lam = column_labels(S), as_scale(lam, "lam")
-    loss = LogDeterminant(_read_covariance(S, from_data, labels))
-    weights = in_order(in_order(weights, labels, "weights", axis=0), labels, "weights", axis=1)
+    loss = LogDeterminant(_read_covariance(S, as_flag(from_data, "from_data"), labels))
+    if weights is not None:
+        if labels is None and is_named(weights := square(weights), axis=1):
+            raise ValueError("weights has labels, but S has none to match; pass a plain array to go by position")
+        table = in_order(in_order(square(weights), labels, "weights", axis=0), labels, "weights", axis=1)
+        weights = as_array(table, "weights", infinite=True)
+    if K is not None and labels is not None and K.dim == len(labels) ** 2 and K._has_names:
+        K = K.with_columns(pairs(labels, labels))
     form = _penalty(loss, weights, K).normal_form
     program = Program(loss, form.M, form.C).at(lam)
     _refuse_unbounded(

@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
-from polarfit.penalties.arrays import Array, dense
+from polarfit.penalties.arrays import Array, as_flag, dense
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.custom import from_support
 from polarfit.penalties.sizes import MOST_DENSE, check_dense
@@ -16,7 +16,7 @@ from polarfit.penalties.triplets import Triplets
 from polarfit.problems.data import check_rows, column_labels, labelled, names, new_rows, read_matrix
 from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem
-from polarfit.problems.results import Result
+from polarfit.problems.results import Result, class_facts
 
 MOST_VARIABLES = 100
 
@@ -95,7 +95,8 @@ class HierarchicalFit(Result):
 
     def _facts(self) -> dict[str, Any]:
         mains = np.count_nonzero(self.main_effects)
-        counts = {"main_effects": mains, "interactions": len(self.to_frame()) - mains}
+        counts: dict[str, Any] = {"main_effects": mains, "interactions": len(self.to_frame()) - mains}
+        counts |= class_facts(self.fit.problem.loss)
         return {"lam": self.fit.lam, **counts, "objective": self.objective, "certificate": self.certificate}
 
 
@@ -111,6 +112,7 @@ def hierarchical_lasso(X: Any, y: Any, lam: float, strong: bool = True, loss: st
     >>> hierarchical_lasso(X, X[:, 0] + X[:, 1] + X[:, 0] * X[:, 1], 1).main_effects != 0
     array([ True,  True, False])
     """
+    strong = as_flag(strong, "strong")
     labels, data = column_labels(X), read_matrix(X, "X")
     check_rows(data.shape[0], X=X, y=y)
     p = data.shape[1]
