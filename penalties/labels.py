@@ -26,7 +26,7 @@ class Labelled:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self.values)
+        return (self.values if hasattr(self.values, "shape") else np.asarray(self.values)).shape
 
     @property
     def axes(self) -> tuple[pd.Index | None, pd.Index | None]:
