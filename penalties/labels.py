@@ -33,7 +33,7 @@ class Labelled:
         return self.rows, self.columns
 
 
-def _column(series: nw.Series[Any]) -> Any:
+def _column(series: Any) -> Any:
     if series.dtype not in (nw.Categorical, nw.Enum):
         return series.to_numpy()
     ordered = nw.is_ordered_categorical(series)

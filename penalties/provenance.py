@@ -13,11 +13,10 @@ def chosen(value: Any, phrase: str | None) -> Any:
     """A real number or vector, marked with a phrase such as "lam was tuned on y". Anything else is left alone."""
     if phrase is None:
         return value
-    value = plain(value)
-    if type(value) is np.ndarray and value.ndim == 1 and value.dtype == float:
-        marked: Any = value.view(_Vector)
-    elif isinstance(value, float):
-        marked = _Number(value)
+    if isinstance(value, float):
+        marked: Any = _Number(value)
+    elif type(value) in (np.ndarray, _Vector) and value.ndim == 1 and value.dtype == float:
+        marked = value.view(_Vector)
     else:
         return value
     marked.chosen_from_y = phrase

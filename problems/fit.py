@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,7 +56,11 @@ class Fit(Result):
 
     def _marked(self, phrase: str | None) -> Fit:
         """The same fit, at a lam that is known to have come from y as the phrase says."""
-        return self if phrase is None else replace(self, lam=chosen(self.lam, phrase))
+        if phrase is None:
+            return self
+        marked = object.__new__(Fit)  # dataclasses.replace would add a quarter to the time of a small path
+        marked.__dict__.update(self.__dict__, lam=chosen(self.lam, phrase))
+        return marked
 
     @property
     def point(self) -> Point:

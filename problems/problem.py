@@ -80,8 +80,8 @@ class Problem:
         intercept: bool = False,
         ridge: float = 0.0,
         standardize: bool = False,
-        sample_weight: ArrayLike | None = None,
-        offset: ArrayLike | None = None,
+        sample_weight: Any = None,
+        offset: Any = None,
     ) -> None:
         if not isinstance(K, ConvexSet):
             raise TypeError(f"K must be a convex set such as lasso(p), not {type(K).__name__}")
@@ -473,7 +473,9 @@ class Problem:
         sources = map(source, given) if isinstance(given, list | tuple) else repeat(source(given))
         order = np.argsort(-lams, kind="stable")
         fits = dispatch.solve_all(self, lams[order], method, as_scale(ridge_ratio, "ridge_ratio"), **_checked(options))
-        return Path(tuple(fits[position]._marked(phrase) for position, phrase in zip(np.argsort(order), sources)))
+        return Path(
+            tuple(fits[position]._marked(phrase) for position, phrase in zip(np.argsort(order).tolist(), sources))
+        )
 
     def exact_path(self, steps: int | None = None) -> ExactPath:
         """Every knot of a piecewise linear path, or the first `steps` actions.

@@ -54,11 +54,11 @@ def _read_numbers(file: Path) -> Array:
         table = pd.read_csv(
             file, header=None, sep=r"\s*[,;]\s*|\s+", engine="python", dtype=str, keep_default_na=False, na_values=[""]
         )
-        cells = table.dropna(how="all").dropna(axis=1, how="all").replace("NA", "NaN")
+        cells = table.dropna(how="all").dropna(axis=1, how="all").replace('"', "", regex=True).replace("NA", "NaN")
         return as_array(cells.to_numpy(dtype=object, na_value=np.nan), "it")
     except (OSError, TypeError, ValueError) as error:
         raise ValueError(
-            f"cannot read {file.name}, which must hold bare numbers with decimal points, and no header, quotes or "
+            f"cannot read {file.name}, which must hold bare numbers with decimal points, and no header or "
             f"row names: {error}"
         ) from None
 
