@@ -1,11 +1,16 @@
 """The design matrix, as the solver sees it: centred and standardized on the fly, from one stored copy."""
 
 import copy
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, dense, frozen, scale_rows
+from polarfit.problems.outliers import outliers_by_column
+
+# The magnitudes of the columns are taken in slices of this many entries, so that no second copy of X is held.
+_SLICE = 1_000_000
 
 
 def _weighted_squares(matrix: Matrix, weights: Array) -> Array:
@@ -25,12 +30,14 @@ class Design:
         means: the weighted means of the stored columns under an intercept, and otherwise 0.
         centre: `means` if X is dense. A sparse X is left uncentred, and the intercept makes up for it.
         norms: the weighted norms of the working columns.
+        outliers: by column, the rows that `means` and `norms` leave out, if the design is `robust`. Under a loss
+            that flattens out, a huge entry adds almost nothing, so it says nothing about the coefficient's size.
     """
 
-    def __init__(self, X: Matrix, weights: Array, centred: bool, standardize: bool) -> None:
+    def __init__(self, X: Matrix, weights: Array, centred: bool, standardize: bool, robust: bool = False) -> None:
         """Takes over X, which must be a private copy."""
         self.stored, self.weights, self.centred, self.standardize = X, weights, centred, standardize
-        self.rows, self.width = X.shape
+        (self.rows, self.width), self.robust = X.shape, robust
         self.is_sparse, self.shift = sparse.issparse(X), np.zeros(self.width)
         if (lopsided := self._measure()).any():
             self._shift(lopsided)
@@ -43,10 +50,18 @@ class Design:
             raise ValueError("X has entries so large that their squares overflow; rescale it")
         self.means = self.weights @ self.stored / total if self.centred else np.zeros(self.width)
         spread = np.sqrt(np.maximum(squares - total * self.means**2, 0))
-        self.centre = np.zeros(self.width) if self.is_sparse else self.means
         self.scale = np.where(spread > 0, spread, 1.0) if self.standardize else np.ones(self.width)
-        self.norms = (np.sqrt(squares) if self.is_sparse else spread) / self.scale
-        return total * self.means**2 > 0.99 * squares
+        norms, lopsided = np.sqrt(squares) if self.is_sparse else spread, total * self.means**2 > 0.99 * squares
+        self.outliers = outliers_by_column(self.stored, self.weights, squares) if self.robust else {}
+        for j, rows in self.outliers.items():
+            bulk, weights = np.delete(dense(self.stored[:, [j]]), rows), np.delete(self.weights, rows)
+            self.means[j] = np.average(bulk, weights=weights) * self.centred
+            norms[j] = np.sqrt(weights @ (bulk - self.means[j] * (not self.is_sparse)) ** 2) or norms[j]
+        self.centre, self.norms = np.zeros(self.width) if self.is_sparse else self.means, norms / self.scale
+        return lopsided
+
+    def find_outliers(self) -> dict[int, Array]:
+        return outliers_by_column(self.stored, self.weights, _weighted_squares(self.stored, self.weights))
 
     def reweighted(self, weights: Array) -> "Design | None":
         """The same stored matrix under other weights, or None if it would have to be shifted anew."""
@@ -101,6 +116,28 @@ class Design:
         if self.standardize:
             product /= self.scale[:, None]
         return product
+
+    def _magnitudes(self, which: Array) -> Iterator[tuple[slice, Matrix]]:
+        """The absolute values of some stored columns less their centres, a slice of `which` at a time."""
+        step = len(which) if self.is_sparse else _SLICE // self.rows
+        for first in range(0, len(which), max(step, 1)):
+            at = slice(first, first + max(step, 1))
+            part = self.stored if len(which[at]) == self.width else self.stored[:, which[at]]
+            yield at, abs(part) if self.is_sparse else np.abs(part - self.centre[which[at]])
+
+    def absolute_apply(self, coef: Array) -> Array:
+        """abs(working columns) @ abs(coef)."""
+        used, total = np.flatnonzero(coef.any(axis=1)), np.zeros((self.rows, coef.shape[1]))
+        for at, part in self._magnitudes(used):
+            total += part @ np.abs(coef[used[at]] / self.scale[used[at], None])
+        return total
+
+    def absolute_adjoint(self, sizes: Array, which: Array) -> Array:
+        """abs(working columns)' @ sizes, for the columns at increasing positions."""
+        total = np.empty((len(which), sizes.shape[1]))
+        for at, part in self._magnitudes(which):
+            total[at] = part.T @ sizes
+        return total / self.scale[which, None]
 
     def columns(self, which: Array | slice = slice(None)) -> Array:
         """Dense working columns, fully centred even when X is sparse."""

@@ -12,8 +12,9 @@ from polarfit.penalties.arrays import Array, as_array, frozen
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.labels import read
 from polarfit.penalties.provenance import chosen, source
-from polarfit.penalties.solver.certificate import Certificate, Witness
+from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.solver.program import Point
+from polarfit.penalties.solver.witness import Witness
 from polarfit.problems import uniqueness
 from polarfit.problems.data import check_rows, new_rows, read_offset
 from polarfit.problems.engines.history import History
@@ -107,9 +108,7 @@ class Fit(Result):
     def dual(self) -> Any:
         """X'r - ridge * b, which lies in lam * K. With `standardize`, X and b are the standardized ones."""
         objective = self.problem.objective
-        pull = -objective.gradient(self.x[: objective.size], None if self.lag is None else self.lag[: objective.size])[
-            0
-        ]
+        pull = -objective.gradient(self.x[: objective.size], None if self.lag is None else self.lag[: objective.size])
         return self.problem.label(pull[: objective.coef_count].reshape(self.problem.coef_shape), "dual")
 
     @cached_property

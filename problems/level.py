@@ -10,6 +10,7 @@ from scipy.sparse.linalg import LinearOperator, lsmr
 from polarfit.penalties.arrays import EPS, Array, Matrix, dense
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.structure import Chain, LinearTrend
+from polarfit.penalties.solver.snapping import merge_close
 from polarfit.problems.losses.base import Loss
 
 # A level is taken out when it is this many times what it leaves. A lower one costs at most a digit.
@@ -28,6 +29,11 @@ def free_directions(K: ConvexSet) -> Matrix:
         case LinearTrend(positions):
             return np.column_stack([np.ones(K.dim), positions - positions[K.dim // 2]])
     return K.normal_form.few_free_directions
+
+
+def exact_level(level: Array) -> Array:
+    """The level with exact ties, where its directions were found only to round-off."""
+    return merge_close(level, 4 * EPS * np.abs(level)) if np.ptp(level) else level
 
 
 def _shows_in_sample(loss: Loss, goal: Array, changes: Array) -> bool:

@@ -19,11 +19,12 @@ from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.sets.structure import Chain, LinearTrend
 from polarfit.penalties.solver import queries
-from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.conic import run, solve_primal
 from polarfit.penalties.solver.restriction import independent_rows
 from polarfit.penalties.solver.solve import failure, polish, solve_certified
+from polarfit.penalties.solver.witness import Witness
 from polarfit.problems.engines.blocks import Blocks
+from polarfit.problems.obstacles import obstacle
 
 if TYPE_CHECKING:
     from polarfit.problems.problem import Problem
@@ -35,6 +36,20 @@ def refuse_divergence(problem: Problem, penalized: bool) -> None:
     objective = problem.objective
     if objective.loss.divergence is None or problem.ridge:
         return
+    if not _diverges(problem, penalized):
+        return
+    if outliers := problem.design.outliers:
+        # Their rows gain so fast that a direction within the search's tolerance can pass. A real one serves the rest.
+        with suppress(ValueError):
+            rest = np.setdiff1d(np.arange(problem.n), np.concatenate(list(outliers.values())))
+            if not _diverges(problem.replace(rows=rest), penalized):
+                return
+    remedy = "penalize those variables or add a ridge" if penalized else "use lam > 0 or a ridge"
+    raise NoMinimizerError(f"a minimizer does not exist: {objective.loss.divergence}; {remedy}")
+
+
+def _diverges(problem: Problem, penalized: bool) -> bool:
+    objective = problem.objective
     program = problem.program_for(queries.generated_form(problem.form)) if penalized else problem.program.at(0)
     with cvxpy_lock:
         x = cp.Variable(len(program.units))
@@ -43,9 +58,7 @@ def refuse_divergence(problem: Problem, penalized: bool) -> None:
         gain, needs = objective.loss.recession(change)
         # The constraints are homogeneous, so the best gain is either 0 or the cap.
         search = cp.Problem(cp.Maximize(gain), [gain <= 1, *needs, *program.C.epigraph(program.M @ x)[1]])
-    if run(search) in ("optimal", "optimal_inaccurate") and search.value > 0.5:
-        remedy = "penalize those variables or add a ridge" if penalized else "use lam > 0 or a ridge"
-        raise NoMinimizerError(f"a minimizer does not exist: {objective.loss.divergence}; {remedy}")
+    return run(search) in ("optimal", "optimal_inaccurate") and search.value > 0.5
 
 
 def check_existence(problem: Problem, x: Array | None, penalized: bool) -> None:
@@ -60,7 +73,7 @@ def check_existence(problem: Problem, x: Array | None, penalized: bool) -> None:
 def _for_product(problem: Problem, blocks: Blocks) -> float:
     """A norm's null model is the intercept alone, which is the baseline unless there is an offset."""
     objective, layout = problem.objective, blocks.layout()
-    forces = objective.forces(objective.loss.residual(np.zeros(problem.loss.offset.shape))).ravel()
+    forces = objective.forces(objective.loss.null_residual()).ravel()
     forces[problem.coef_count :] = 0
     with np.errstate(invalid="ignore"):
         return float(np.fmax.reduce(layout.critical_lams(forces[layout.variables]), initial=0.0))
@@ -156,7 +169,7 @@ def lambda_max(problem: Problem) -> float:
         # The null fit's multiplier is lambda_max itself, so it has none when lambda_max is infinite.
         if not form.C.polyhedral:
             return _by_search(problem)
-        raise ConvergenceError(failure(witness, "the fit at lambda_max"))
+        raise ConvergenceError(failure(witness, "the fit at lambda_max", obstacle(problem, witness.natural.x)))
     if largest(witness.gradient) <= 1e-14 * max(1.0, largest(witness.point.x[: program.lead])):
         return 0.0
     v = witness.natural.v

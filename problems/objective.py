@@ -29,7 +29,7 @@ class Objective(Smooth):
         ridge = np.where(np.arange(len(self.norms)) < self.design.width, self.ridge, 0.0)
         stiffness = np.sqrt(self.loss.typical_curvature * self.norms**2 + ridge)
         stiffness[stiffness == 0] = np.nan
-        pull = self.force_sizes(self.loss.residual(np.zeros((self.design.rows, self.outputs)))).max(axis=1)
+        pull = self.force_sizes(self.loss.null_residual()).max(axis=1)
         size = float(np.fmax.reduce(pull / stiffness, initial=0.0)) or 1.0
         return np.repeat(size / stiffness, self.outputs), size * size
 
@@ -65,7 +65,7 @@ class Objective(Smooth):
         return residual if lag is None else residual - self.loss.hessian(eta)(self.predictor(lag))
 
     def force_sizes(self, residuals: Array, features: Array | slice = slice(None)) -> Array:
-        """A bound on |X|'|r|, with a row for each feature and a column for each of `residuals`."""
+        """A bound on |X|'|r| without outliers, with a row for each feature and a column for each of `residuals`."""
         ratios = residuals * self.loss.inverse_weights
         sizes = self.norms[features, None] * np.sqrt(np.einsum("ij,ij->j", ratios, residuals))
         if self.design.is_sparse:
@@ -120,14 +120,48 @@ class Objective(Smooth):
         coef = x[: self.coef_count]
         return self.loss.value(self.predictor(x)) + 0.5 * self.ridge * float(coef @ coef)
 
-    def gradient(self, x: Array, lag: Array | None = None) -> tuple[Array, Array]:
-        residual = self.residual(x, lag)
-        gradient, size = -self.forces(residual).ravel(), self.force_sizes(residual).ravel()
+    @cached_property
+    def least_value(self) -> float:  # type: ignore[override]
+        return float(self.loss.saturated_terms().sum())
+
+    def gradient(self, x: Array, lag: Array | None = None) -> Array:
+        gradient = -self.forces(self.residual(x, lag)).ravel()
         if self.ridge:
-            shrinkage = self.ridge * (x if lag is None else x + lag)[: self.coef_count]
-            gradient[: self.coef_count] += shrinkage
-            size[: self.coef_count] += np.abs(shrinkage)
-        return gradient, size
+            gradient[: self.coef_count] += self.ridge * (x if lag is None else x + lag)[: self.coef_count]
+        return gradient
+
+    def absolute_forces(self, sizes: Array, features: Array) -> Array:
+        """|X|' sizes for the features at increasing positions, where position p is the intercept."""
+        own = features[features < self.design.width]
+        found = self.design.absolute_adjoint(sizes, own)
+        return found if len(own) == len(features) else np.vstack([found, sizes.sum(axis=0)])
+
+    def terms(self, x: Array, lag: Array | None = None) -> tuple[Array, Array]:
+        k, lead = self.outputs, self.coef_count
+        summands = self.design.absolute_apply(x[:lead].reshape(-1, k)) + self.loss.predictor_size
+        summands += np.abs(x[lead : self.size]) if self.intercept else 0
+        by_row = np.hstack([np.abs(self.residual(x, lag)), self.loss.variance(self.predictor(x)) * summands])
+        both = self.absolute_forces(by_row, np.arange(len(self.norms)))
+        if self.ridge:
+            both[: self.design.width] += np.tile(self.ridge * np.abs(x[:lead]).reshape(-1, k), 2)
+        return both[:, :k].ravel(), both[:, k:].ravel()
+
+    @cached_property
+    def _is_diagonal(self) -> bool:
+        """Whether the Hessian is, because no row has two entries."""
+        if not self.design.is_sparse or not self.loss.pointwise or self.intercept:
+            return False
+        return bool(np.bincount(self.design.stored.indices, minlength=1).max() <= 1)
+
+    def least_curvature(self, x: Array) -> Array:
+        curvature = np.zeros(self.size)
+        curvature[: self.coef_count] = self.ridge
+        if self._is_diagonal:
+            variance = self.loss.variance(self.predictor(x))
+            curvature += (self.design.stored.power(2).T @ variance / self.design.scale[:, None] ** 2).ravel()
+        elif self.loss.is_quadratic and not self.design.is_sparse:
+            curvature[self.coef_count :] = self.loss.weights.sum()  # the centred columns are orthogonal to it
+        return curvature
 
     def predictor_changes(self, directions: Matrix) -> Matrix:
         """The change of the predictor, flattened by rows, along each column of `directions`."""

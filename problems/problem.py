@@ -32,7 +32,7 @@ from polarfit.problems.engines import dispatch
 from polarfit.problems.engines.blocks import Blocks
 from polarfit.problems.exact.path import ExactPath, exact_path
 from polarfit.problems.fit import Fit
-from polarfit.problems.level import free_directions, high_level
+from polarfit.problems.level import exact_level, free_directions, high_level
 from polarfit.problems.losses import LOSSES, Loss
 from polarfit.problems.objective import Objective
 from polarfit.problems.path import Path
@@ -190,7 +190,7 @@ class Problem:
 
     def _design_for(self, matrix: Matrix) -> Design:
         centred = self.intercept or not self.loss.allows_intercept
-        return Design(matrix, self.loss.weights, centred, self.standardize)
+        return Design(matrix, self.loss.weights, centred, self.standardize, robust=not self.loss.is_quadratic)
 
     # Denoising a long signal needs none of the next three, so they are built on demand.
     @cached_property
@@ -214,7 +214,7 @@ class Problem:
             free = sparse.block_array([[free[:count], None], [None, intercepts], [free[count:], None]], format="csr")
             changes = Objective(self.design, loss, self.intercept, 0.0).predictor_changes(free)
         found = high_level(loss, changes)
-        return (None, loss) if found is None else (free @ found[0], found[1])
+        return (None, loss) if found is None else (exact_level(free @ found[0]), found[1])
 
     @property
     def level(self) -> Array | None:
@@ -355,7 +355,7 @@ class Problem:
         x = np.concatenate([x, np.zeros(self.objective.size + self.form.hidden - len(x))])
         if not self.form.separable:
             return Point(x, np.zeros(self.form.C.dim))
-        return Point(x, -(self.form.A @ self.objective.gradient(x)[0][: self.form.dim]))
+        return Point(x, -(self.form.A @ self.objective.gradient(x)[: self.form.dim]))
 
     def coefficients(self, x: Array) -> Array:
         """The coefficients in the units of X, from the solver's variables."""

@@ -11,9 +11,9 @@ from polarfit.penalties.arrays import dense, largest
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.base import Face
 from polarfit.penalties.factors.intervals import Intervals
-from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.restriction import RANK_TOLERANCE, Restriction
 from polarfit.penalties.solver.solve import solve_certified
+from polarfit.penalties.solver.witness import Witness
 
 if TYPE_CHECKING:
     from polarfit.problems.fit import Fit

@@ -115,7 +115,7 @@ def battery(penalty: Penalty, loss: str, intercept: bool, widths: tuple[int, int
         with suppress(NoMinimizerError):
             problem = build_problem(X, y + 3 if intercept and loss == "squared" else y, penalty, loss, intercept)
             top = problem.lambda_max()
-            top = top if 0 < top < np.inf else largest(problem.objective.gradient(np.zeros(problem.objective.size))[0])
+            top = top if 0 < top < np.inf else largest(problem.objective.gradient(np.zeros(problem.objective.size)))
             for fraction in fractions:
                 with suppress(NoMinimizerError):
                     cases.append(Case(f"{name}_{fraction:g}", X, problem.y, problem.solve(fraction * top)))

@@ -48,7 +48,7 @@ class Candidate:
         if (own := self.units[: self.count]).max() <= 4 * own.min():
             own[:] = own.min()
         with np.errstate(all="ignore"):
-            self.force = -problem.objective.gradient(x)[0]
+            self.force = -problem.objective.gradient(x)
         # The gradient step of length 1 in these units.
         self.push = np.nan_to_num(self.force * self.units**2 / self.program.value_unit, nan=0, posinf=0, neginf=0)
         self.overflows = not np.isfinite(self.force).all()

@@ -7,7 +7,7 @@ from scipy.sparse.linalg import LinearOperator
 from polarfit.inference.arguments import require_fit
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows, times
 from polarfit.penalties.sets.structure import Chain
-from polarfit.penalties.solver.derivative import hat_root, restrict
+from polarfit.penalties.solver.derivative import hat_root
 from polarfit.penalties.solver.prox_plan import Plan
 from polarfit.penalties.solver.restriction import (
     independent_rows,
@@ -120,11 +120,11 @@ def divergence(fit: Fit) -> float:
         return found
     problem = fit.problem
     witness = fit.witness()
-    restriction = restrict(witness)
+    restriction = witness.restriction
     flat = not restriction.compliance.any() and not problem.ridge
     if flat and problem.is_injective and not problem.form.hidden and independent_rows(restriction.G):
         return float(restriction.G.shape[1] - restriction.G.shape[0])
-    root = hat_root(witness, problem.n * problem.loss.outputs, restriction)
+    root = hat_root(witness, problem.n * problem.loss.outputs)
     return float(root.shape[1] if flat else (root * root).sum())
 
 

@@ -111,6 +111,11 @@ class Factor(ABC):
         """Which blocks are the single point 0, and so add nothing to the penalty."""
         return np.zeros(len(self.sizes), dtype=bool)
 
+    @property
+    def growth(self) -> Array:
+        """For each block, a c with support(t) >= c ||t||_1. This one suits sets that signed permutations preserve."""
+        return 1 / self.gauges(np.ones(self.dim))
+
     @abstractmethod
     def scaled(self, by: Array) -> "Factor":
         """Each block times its own positive number."""

@@ -32,6 +32,10 @@ class Cone(Factor):
     def extents(self) -> Array:
         return np.zeros(len(self.sizes))
 
+    @property
+    def growth(self) -> Array:
+        return np.zeros(len(self.sizes))
+
     def scaled(self, by: Array) -> Self:
         return self
 

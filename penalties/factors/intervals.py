@@ -61,6 +61,10 @@ class Intervals(Factor):
     def is_zero(self) -> Array:
         return (self.lower == 0) & (self.upper == 0)
 
+    @property
+    def growth(self) -> Array:
+        return np.minimum(self.upper, -self.lower)
+
     def block_max(self, values: Array) -> Array:
         return np.abs(values)
 

@@ -43,6 +43,8 @@ class Factors(Factor):
         self.has_curved_cones = not all(factor.polyhedral or factor.bounded for factor in factors)
         self.has_small_faces = all(factor.has_small_faces for factor in factors)
         self.holds_origin = all(factor.holds_origin for factor in factors)
+        # Only a curved part that does not have the origin inside it can meet a linear constraint at a tangent.
+        self.may_touch = self.has_curved_cones or not (self.polyhedral or self.holds_origin)
 
     def pair(self, vector: Any) -> Iterator[tuple[Factor, Any]]:
         """Each factor with its own coordinates of a vector or CVXPY expression."""
@@ -57,6 +59,10 @@ class Factors(Factor):
     @property
     def is_zero(self) -> Array:
         return np.concatenate([factor.is_zero for factor in self.factors])
+
+    @property
+    def growth(self) -> Array:
+        return np.concatenate([factor.growth for factor in self.factors])
 
     def block_max(self, values: Array) -> Array:
         return np.concatenate([factor.block_max(part) for factor, part in self.pair(values)])

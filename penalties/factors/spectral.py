@@ -47,6 +47,10 @@ class SingularValueBall(Factor):
     def extents(self) -> Array:
         return np.array([self.radius])
 
+    @property
+    def growth(self) -> Array:
+        return self.extents / np.sqrt(self.dim)
+
     def scaled(self, by: Array) -> "SingularValueBall":
         return SingularValueBall(self.shape, self.radius * by[0])
 

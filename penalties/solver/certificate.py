@@ -1,28 +1,37 @@
-"""Certify a candidate from its witness, without trusting whatever produced it."""
+"""The one judge of whether a point minimizes  P(x) = f(x) + h(M x + offset).
+
+Its evidence is a multiplier v in the set of h, which leaves the imbalance e = gradient + M'v. For every x*,
+
+    P(x*) >= P(x) - slackness + e'(x* - x) + (the curvature of f between x and x*),
+
+so the gap is the slackness plus whatever e could still buy. A small e alone proves nothing: along a nearly flat
+direction it can buy the whole objective.
+"""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from polarfit.penalties.arrays import EPS, Array, dense, largest
-from polarfit.penalties.caching import cached_property
-from polarfit.penalties.factors.base import Face
-from polarfit.penalties.solver.program import Point, Program
+from polarfit.penalties.arrays import EPS, Array
 
 TOLERANCE = 1e-10
-# A part of M x this small, relative to the dual side, cannot be told from a kink of the penalty.
-SLACK = 1e-12
+# A sum that is this small beside its terms would be 0 if the data were rounded differently.
+ROUND_OFF = 16 * EPS
+# The Newton step that prices an imbalance is damped by the square of about the smallest singular value that counts.
+PRICING_DAMPING = 1e-18
 
 
 @dataclass(frozen=True)
 class Certificate:
-    """Evidence that a solution is optimal. The residuals are relative, so they have no units.
+    """Evidence that a solution is optimal. Each residual is relative to the terms that enter it, so it has no units.
 
     Attributes:
         objective: the primal value.
-        gap: a bound on the objective minus the optimum, at a dual point that is feasible to
-            round-off. It is inf if there is no such point.
+        gap: a bound on the objective minus the optimum, for data that differ from these by round-off at most.
+            It is inf if no bound could be proved.
         relative_gap: the gap over the size of the objective.
         stationarity: how far the gradient of the loss is from being cancelled by the multiplier.
         primal_infeasibility: how far the coefficients are from the face that the multiplier
@@ -59,80 +68,89 @@ class Certificate:
         return f"Certificate(ok={self.ok}, relative_gap={self.relative_gap:.1e}, kkt_residual={self.kkt_residual:.1e})"
 
 
-class Witness:
-    """A point, with w = v + step * (M x + offset) split into a multiplier in C and a part t normal to C there.
+class Rates(NamedTuple):
+    """What limits the move to the optimum, for each variable.
 
-    The point is optimal when t = M x + offset and the multiplier cancels the gradient.
+    Attributes:
+        curvature: the Hessian of f is at least this diagonal.
+        growth: the penalty is at least sum_j growth_j abs(x_j).
     """
 
-    def __init__(self, program: Program, point: Point, doubt: float = 0.0) -> None:
-        """`doubt` is an error in the fit that has been detected although the residuals do not show it."""
-        self.program, self.point, self.doubt = program, point, doubt
-        C = program.C
-        self.image = program.image(point.x)
-        self.gradient, self.dual_unit = program.gradient(point.x, point.lag)
-        # Each block's step brings its two sides to one size, so that neither is lost in their sum.
-        self.dual_sizes = np.maximum(C.block_max(point.v), self.dual_unit)
-        self.steps = self.dual_sizes / np.maximum(C.block_max(self.image), min(self.dual_unit, 1.0) * program.finest)
-        self.w = point.v + self.steps[C.block] * self.image
-        self.multiplier = C.project(self.w)
-        self.t = (self.w - self.multiplier) / self.steps[C.block]
-        self.imbalance = self.gradient + program.MT @ self.multiplier
+    curvature: Array | float = 0.0
+    growth: Array | float = 0.0
 
-    @cached_property
-    def face(self) -> Face:
-        return self.program.C.face(self.w, SLACK * self.dual_sizes)
 
-    @cached_property
-    def _assessment(self) -> Certificate:
-        """The split is checked by the support function and by membership, so a faulty projection fails."""
-        program, C, (x, _, lag) = self.program, self.program.C, self.point
-        force_size = self.dual_unit + program.abs_MT @ np.abs(self.multiplier)
-        image_size = C.block_max(1 + program.abs_M @ np.abs(x) + np.abs(program.offset))
-        force, misfit = np.abs(self.imbalance), np.abs(self.image - self.t)
-        drift = np.zeros(0) if lag is None else dense(program.root(x, lag[:, None]))
-        stationarity = max(
-            self.doubt, largest(force / force_size), largest(drift) / float(np.clip(largest(x[: program.lead]), 1, 1e4))
+class Evidence(NamedTuple):
+    """The optimality conditions at several points.
+
+    The first three have a row for each point, and may leave out variables whose imbalance is 0. The others have an
+    entry for each point.
+
+    Attributes:
+        imbalance: abs(e).
+        terms: the total size of what was added to give e.
+        headroom: the objective minus the infimum of f, which bounds the penalty at the optimum.
+        scale: the size of the objective.
+        slackness: how far the multiplier, and the dual point, are from complementary to x.
+        drift: the relative distance between x and the point at which the gradient was taken.
+    """
+
+    x: Array
+    imbalance: Array
+    terms: Array
+    objective: Array
+    headroom: Array
+    scale: Array
+    slackness: Array | float = 0.0
+    drift: Array | float = 0.0
+    primal_infeasibility: Array | float = 0.0
+    dual_infeasibility: Array | float = 0.0
+
+    @property
+    def stationarity(self) -> Array:
+        return np.maximum((self.imbalance / np.maximum(self.terms, 1e-300)).max(axis=1, initial=0.0), self.drift)
+
+    @property
+    def surplus(self) -> Array:
+        """The imbalance that round-off does not explain."""
+        return np.maximum(self.imbalance - ROUND_OFF * self.terms, 0)
+
+
+def price(surplus: Array, x: Array, rates: Rates, headroom: Array) -> Array:
+    """A bound on what each row's surplus can buy, or inf if some variable has no rate."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        by_curvature = surplus * surplus / (2 * rates.curvature)
+        by_growth = np.where(rates.growth > 0, surplus / rates.growth * np.abs(headroom)[:, None], np.inf)
+        curved = by_curvature <= by_growth
+        linear = (surplus > 0) & ~curved
+        return (
+            by_curvature.sum(axis=1, where=curved & (surplus > 0))
+            + by_growth.max(axis=1, where=linear, initial=0.0)
+            + (surplus * np.abs(x)).sum(axis=1, where=linear)
         )
-        primal = largest(np.maximum(C.block_max(misfit), C.domain_excess(self.t)) / image_size)
-        dual = largest(C.excess(self.multiplier) / self.dual_sizes)
 
-        # Round-off in the products M x and M'v is no evidence against a point. Curved cones get no such
-        # allowance: where a minimum is not attained, variables run off and would hide a real error in it.
-        force_noise, image_noise = 8 * EPS * force_size, 8 * EPS * image_size[C.block]
-        if C.has_curved_cones:
-            force_noise[program.lead :], image_noise = 0.0, 0 * image_noise
-        penalty = C.support(self.t)
-        objective = program.smooth_value(x) + penalty
-        gap = (
-            abs(penalty - self.multiplier @ self.t)
-            + 0.5 * np.sum(drift**2)
-            + np.abs(x) @ np.maximum(force - force_noise, 0)
-            + np.abs(self.multiplier) @ np.maximum(misfit - image_noise, 0)
-        )
-        relative_gap = float(gap / max(abs(objective), abs(penalty), self.dual_unit))
-        if not np.isfinite(objective + self.dual_unit):  # an overflow would shrink every ratio
-            relative_gap = np.inf
-        unit = program.value_unit
-        return Certificate(float(objective * unit), float(gap * unit), relative_gap, stationarity, primal, dual)
 
-    @cached_property
-    def error(self) -> float:
-        """The worst of the residuals and the gap, finite even where the dual point is not feasible."""
-        worst = float(np.max([self._assessment.kkt_residual, self._assessment.relative_gap]))
-        return np.inf if np.isnan(worst) else worst
+def certify(
+    evidence: Evidence, rates: Rates, newton_gain: Callable[[int], float] | None = None, unit: float = 1.0
+) -> list[Certificate]:
+    """A certificate for each point, with its values times `unit`.
 
-    @property
-    def certificate(self) -> Certificate:
-        found = self._assessment
-        feasible = found.stationarity <= TOLERANCE and found.dual_infeasibility <= TOLERANCE
-        return found if feasible else replace(found, gap=np.inf, relative_gap=np.inf)
-
-    @property
-    def natural(self) -> Point:
-        """The point in the caller's units, with a multiplier that lies in C."""
-        return self.program.to_natural(self.point._replace(v=self.multiplier))
-
-    @property
-    def natural_t(self) -> Array:
-        return self.t * self.program.row_units
+    Where the rates do not price a row's surplus low enough, `newton_gain(row)` is asked what a Newton step on the face
+    would gain. That is a local measure, so it counts only if it is negligible.
+    """
+    columns = np.empty((6, len(evidence.x)))
+    columns[0], columns[3] = evidence.objective, evidence.stationarity
+    columns[4], columns[5] = evidence.primal_infeasibility, evidence.dual_infeasibility
+    # An overflow would shrink every ratio.
+    finite = np.isfinite(evidence.objective + evidence.terms.max(axis=1, initial=0.0))
+    feasible = finite & (columns[3:].max(axis=0) <= TOLERANCE)
+    surplus, allowed = evidence.surplus, TOLERANCE * evidence.scale - evidence.slackness
+    gains = price(surplus, evidence.x, rates, evidence.headroom) if surplus.any() else np.zeros(len(surplus))
+    if newton_gain is not None:
+        for row in np.flatnonzero(feasible & (allowed > 0) & ~(gains <= allowed)).tolist():
+            if (gain := newton_gain(row)) <= allowed[row]:
+                gains[row] = gain
+    columns[1] = np.where(feasible, evidence.slackness + gains, np.inf)
+    columns[2] = np.divide(columns[1], np.maximum(evidence.scale, 1e-300), out=columns[1].copy(), where=feasible)
+    columns[:2] *= unit
+    return [Certificate(*row) for row in columns.T.tolist()]

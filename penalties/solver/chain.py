@@ -142,18 +142,24 @@ def fuse(y: Array, lower: Array, upper: Array) -> Array:
 
 
 @compiled
-def audit(y: Array, lower: Array, upper: Array, x: Array, v: Array) -> tuple[float, float, float]:
-    """The objective, the duality gap and the relative stationarity of x. A feasible multiplier is left in v."""
+def complete(
+    y: Array, lower: Array, upper: Array, x: Array, v: Array, places: Array, found: Array
+) -> tuple[float, int]:
+    """Fill v with the subgradient at x that cancels the running sum of residuals as far as it can.
+
+    Where it cannot, `places` gets the position, and `found` the imbalance and the size of the terms summed since the
+    last jump. Returns the objective, and the number of those places.
+    """
     n, stride = len(y), int(len(lower) > 1)
-    objective = gap = worst = running = size = 0.0
+    objective, running, size, count = 0.0, 0.0, 0.0, 0
     for i in range(n):
         residual, jump = y[i] - x[i], x[i + 1] - x[i] if i < n - 1 else 0.0
         low, high = (lower[i * stride], upper[i * stride]) if i < n - 1 else (0.0, 0.0)
-        wanted = running - residual
+        wanted, size = running - residual, max(size, abs(residual) + abs(running))
         ends = (low, high)  # indexing in place of branches, since the signs of jumps cannot be predicted
         running = min(max(wanted, ends[int(jump > 0)]), ends[int(jump >= 0)])
         v[i] = running
         objective += 0.5 * residual**2 + running * jump
-        gap += 0.5 * (wanted - running) ** 2
-        worst, size = max(worst, abs(wanted - running)), max(size, abs(residual) + abs(running))
-    return objective, gap, worst / size if worst else 0.0
+        places[count], found[count, 0], found[count, 1] = i, running - wanted, size
+        count, size = count + (running != wanted), size * (jump == 0)
+    return objective, count

@@ -6,21 +6,17 @@ from scipy import linalg, sparse
 from polarfit.penalties.arrays import Array, Matrix, dense, largest
 from polarfit.penalties.factors.base import Factor
 from polarfit.penalties.normal_form import NormalForm
-from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.queries import moreau_witness
-from polarfit.penalties.solver.restriction import RANK_TOLERANCE, Restriction, check_dense_size
+from polarfit.penalties.solver.restriction import RANK_TOLERANCE, check_dense_size
+from polarfit.penalties.solver.witness import Witness
 
 
-def restrict(witness: Witness) -> Restriction:
-    return Restriction(witness.program, witness.face, witness.steps)
-
-
-def hat_root(witness: Witness, rows: int, restriction: Restriction | None = None) -> Matrix:
+def hat_root(witness: Witness, rows: int) -> Matrix:
     """U such that U U' is the hat matrix of the first `rows` rows of the Hessian's root.
 
     The penalty's curvature enters as further rows of a least squares problem on the face.
     """
-    directions, curvature = (restriction or restrict(witness)).tangent_model()
+    directions, curvature = witness.restriction.tangent_model()
     root = witness.program.root(witness.point.x, directions)
     if sparse.issparse(root) and not len(curvature) and (np.diff(root.tocsr().indptr) <= 1).all():
         lengths = np.sqrt(root.power(2).sum(axis=0))  # the columns are orthogonal

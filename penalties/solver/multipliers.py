@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import EPS, Array, largest
-from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.linear import solve_saddle
 from polarfit.penalties.solver.program import Point
 from polarfit.penalties.solver.restriction import row_steps
+from polarfit.penalties.solver.witness import Witness
 
 
 def line_search(slope: Callable[[float], float], first: float) -> float:
@@ -47,7 +47,7 @@ def multiplier_step(start: Witness, stiffness: float) -> Witness:
     def evaluate(move: Array) -> tuple[Array, Array, Array]:
         w = base + per_row * (program.M @ move)
         multiplier = C.project(w)
-        return program.gradient(anchor + move)[0] + program.MT @ multiplier + damping * move, w, multiplier
+        return program.gradient(anchor + move) + program.MT @ multiplier + damping * move, w, multiplier
 
     def slope(move: Array, direction: Array, length: float) -> float:
         return float(evaluate(move + length * direction)[0] @ direction)

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from polarfit.penalties.arrays import EPS, largest
-from polarfit.penalties.solver.certificate import Witness
+from polarfit.penalties.arrays import largest
+from polarfit.penalties.solver.certificate import ROUND_OFF
 from polarfit.penalties.solver.program import Point
-from polarfit.penalties.solver.restriction import Restriction
+from polarfit.penalties.solver.witness import Witness
 
-ROUND_OFF = 16 * EPS
 _FIRST_REGULARIZATION, _LAST_REGULARIZATION = 1e-8, 1e-24
 
 
@@ -17,14 +16,14 @@ def newton(start: Witness, patience: int = 3) -> Witness:
     best: Witness | None = None
     regularization, last_error, last_face, last_move, idle = _FIRST_REGULARIZATION, np.inf, None, 0.0, 0
     for _ in range(40):
-        restriction = Restriction(program, witness.face, witness.steps)
+        restriction = witness.restriction
         x, multiplier = restriction.ties.snap(witness.point.x), witness.multiplier
         if not np.array_equal(x, witness.point.x):
             witness = Witness(program, Point(x, witness.point.v))
         # On ill-conditioned faces the residual reaches round-off a step before the solution settles.
         if witness.error <= ROUND_OFF and (last_move <= 1e-11 or last_error <= ROUND_OFF):
             return witness
-        step, v = restriction.newton_step(x, multiplier, regularization)
+        step, v = restriction.newton_step(x, multiplier, regularization, witness.dual_unit)
         finite = np.isfinite(step).all() and np.isfinite(v).all()
         if finite and largest(step) <= 1e-6 * max(1.0, largest(x)) and witness.error > ROUND_OFF:
             lagged = Witness(program, Point(x, v, step))
@@ -40,7 +39,7 @@ def newton(start: Witness, patience: int = 3) -> Witness:
             best = witness
         # Slow progress on a settled face means that the regularization hides a real direction.
         slow = face == last_face and 0.01 * last_error < error < 10 * last_error and error > ROUND_OFF
-        slow &= regularization * max(move, largest(v - multiplier)) > 1e-4 * witness.certificate.kkt_residual
+        slow &= regularization * max(move, largest(v - multiplier)) > 1e-4 * witness.residual
         if slow and not converging and regularization > _LAST_REGULARIZATION and (gained or best.error > 1e-13):
             regularization *= 1e-4
         elif not gained:

@@ -8,9 +8,13 @@ import numpy as np
 from polarfit.penalties.arrays import Array, Matrix, largest, scale_rows
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.product import Factors, recession_cone
+from polarfit.penalties.solver.certificate import ROUND_OFF, Rates
 from polarfit.penalties.solver.scaling import balance, cap_units, lopsided_entries, power_of_two
 from polarfit.penalties.solver.smooth import Smooth
 from polarfit.penalties.triplets import Triplets
+
+# One huge entry must not set the size against which the others are measured. This much over the median is ordinary.
+_ORDINARY_SPREAD = 100.0
 
 
 class Point(NamedTuple):
@@ -23,6 +27,28 @@ class Point(NamedTuple):
     x: Array
     v: Array
     lag: Array | None = None
+
+
+class Sizes(NamedTuple):
+    """What the residuals at a point are measured against.
+
+    Attributes:
+        terms: for each variable, the total size of the terms of its gradient.
+        resolution: for each variable, the size of the data that determine it, and at most 1.
+        dual_unit: the usual size of the terms.
+    """
+
+    terms: Array
+    resolution: Array
+    dual_unit: float
+
+
+def _ordinary_top(sizes: Array) -> float:
+    """The greatest size, unless that is far above the median of those that are not 0."""
+    top = largest(sizes)
+    if 2 * np.count_nonzero(sizes > top / _ORDINARY_SPREAD) >= np.count_nonzero(sizes):
+        return top
+    return _ORDINARY_SPREAD * float(np.median(sizes[sizes != 0]))
 
 
 class Program:
@@ -48,7 +74,7 @@ class Program:
         self.MT, self.abs_M = self.M.T, abs(self.M)
         self.abs_MT = self.abs_M.T
         self.offset = offset / self.row_units
-        value_unit = smooth.value_unit or largest(smooth.gradient(np.zeros(self.lead))[1] * self.units[: self.lead])
+        value_unit = smooth.value_unit or largest(smooth.terms(np.zeros(self.lead))[0] * self.units[: self.lead])
         self.has_gradient = bool(value_unit)
         self.value_unit = float(power_of_two(value_unit or largest(C.extents * block_units)))
         self.C = C.scaled(block_units / self.value_unit)
@@ -62,6 +88,7 @@ class Program:
     def in_value_units(self, size: float) -> "Program":
         """The same program, with the objective measured in about `size` of its present units."""
         changed = self.times(1 / float(power_of_two(size)))
+        changed.__dict__.pop("_data_at_origin", None)
         changed.value_unit *= float(power_of_two(size))
         return changed
 
@@ -117,13 +144,35 @@ class Program:
     def smooth_value(self, x: Array) -> float:
         return self.smooth.value(self._lead(x)) / self.value_unit
 
-    def gradient(self, x: Array, lag: Array | None = None) -> tuple[Array, float]:
-        """The gradient of f, and the size against which the dual side is measured."""
-        natural, size = self.smooth.gradient(self._lead(x), None if lag is None else self._lead(lag))
-        factor = self.units[: self.lead] / self.value_unit
-        gradient = np.zeros(len(x))
-        gradient[: self.lead] = natural * factor
-        return gradient, max(largest(size * factor), self.least_dual_unit)
+    def _as_gradient(self, natural: Array) -> Array:
+        scaled = np.zeros(len(self.units))
+        scaled[: self.lead] = natural * self.units[: self.lead] / self.value_unit
+        return scaled
+
+    def gradient(self, x: Array, lag: Array | None = None) -> Array:
+        return self._as_gradient(self.smooth.gradient(self._lead(x), None if lag is None else self._lead(lag)))
+
+    @cached_property
+    def _data_at_origin(self) -> Array:
+        return self._as_gradient(self.smooth.terms(np.zeros(self.lead))[1])
+
+    def sizes(self, x: Array, lag: Array | None = None) -> Sizes:
+        natural_terms, natural_data = self.smooth.terms(self._lead(x), None if lag is None else self._lead(lag))
+        terms = self._as_gradient(natural_terms)
+        if natural_data is None:
+            return Sizes(terms, np.ones(len(x)), max(largest(terms), self.least_dual_unit))
+        data = self._as_gradient(natural_data)
+        usual = min(_ORDINARY_SPREAD * max(_ordinary_top(data), _ordinary_top(self._data_at_origin) or 1.0), 1.0)
+        resolution = np.where(self._data_at_origin > 0, np.minimum(_ORDINARY_SPREAD * data, 1.0), usual)
+        resolved = terms * (terms > ROUND_OFF * data) if lag is None else terms
+        return Sizes(terms, resolution, max(_ordinary_top(resolved), min(self.least_dual_unit, usual)))
+
+    def rates(self, x: Array) -> Rates:
+        curvature = self._as_gradient(self.smooth.least_curvature(self._lead(x)) * self.units[: self.lead])
+        if self.offset.any() or not self.C.holds_origin:
+            return Rates(curvature)
+        on_one_variable = np.diff(self.M.indptr) == 1
+        return Rates(curvature, self.abs_MT @ np.where(on_one_variable, self.C.growth[self.C.block], 0.0))
 
     def root(self, x: Array, directions: Matrix) -> Matrix:
         """A square root of the Hessian of f, times the directions."""

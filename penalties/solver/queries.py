@@ -8,11 +8,11 @@ from polarfit.penalties.conic_data import lower_level_cone
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.factors.product import Factors, generated_cone
 from polarfit.penalties.normal_form import Lowered, NormalForm
-from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.program import Program
 from polarfit.penalties.solver.prox_plan import plan
 from polarfit.penalties.solver.smooth import Distance, Linear, Smooth
 from polarfit.penalties.solver.solve import solve_certified
+from polarfit.penalties.solver.witness import Witness
 
 _EMPTY = "the set is empty"
 

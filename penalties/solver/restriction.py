@@ -50,13 +50,13 @@ class Restriction:
         self.radial = face.radial.tocsr()[self.open]
         self.compliance = face.compliance[self.open] / self.steps[self.open]
 
-    def newton_step(self, x: Array, multiplier: Array, regularization: float) -> tuple[Array, Array]:
+    def newton_step(self, x: Array, multiplier: Array, regularization: float, dual_unit: float) -> tuple[Array, Array]:
         """The step from x, which satisfies the ties, to the optimum of the face's model, and the new multiplier.
 
         The regularization picks the shortest step where the solution or its multiplier is not unique.
         """
         program, basis = self.program, self.ties.basis
-        gradient, dual_unit = program.gradient(x)
+        gradient = program.gradient(x)
         pull = program.MT @ multiplier
         softness = self.compliance + regularization / np.maximum(self.steps[self.open], 1)
         move, open_multipliers = solve_saddle(
@@ -70,7 +70,7 @@ class Restriction:
         )
         step, multipliers = basis @ move, np.zeros(self.rows.shape[0])
         multipliers[self.open] = open_multipliers
-        unbalanced = program.gradient(x, step)[0] + pull + self._full_G.T @ multipliers
+        unbalanced = program.gradient(x, step) + pull + self._full_G.T @ multipliers
         return step, multiplier + self.rows.T @ (multipliers + self.ties.multipliers(-unbalanced))
 
     def tangent_model(self) -> tuple[Matrix, Array]:

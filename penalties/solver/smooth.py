@@ -21,14 +21,23 @@ class Conjugate(NamedTuple):
 class Smooth(ABC):
     units: Array  # the natural size of each variable, or NaN where f has no say
     value_unit: float | None = None  # the natural size of f
+    least_value = -np.inf  # a lower bound on f
     entries = matrix_side = 0  # the nonzeros of its conic form, and the order of its largest semidefinite block
 
     @abstractmethod
     def value(self, x: Array) -> float: ...
 
     @abstractmethod
-    def gradient(self, x: Array, lag: Array | None = None) -> tuple[Array, Array]:
-        """The gradient, linearized to x + lag, and a bound on the terms that were added to give it."""
+    def gradient(self, x: Array, lag: Array | None = None) -> Array:
+        """The gradient, linearized to x + lag."""
+
+    def terms(self, x: Array, lag: Array | None = None) -> tuple[Array, Array | None]:
+        """For each entry of the gradient, the total size of its terms, and that of the data behind them, if any."""
+        return np.abs(self.gradient(x, lag)), None
+
+    def least_curvature(self, x: Array) -> Array | float:
+        """A diagonal that the Hessian exceeds near x."""
+        return 0.0
 
     def root(self, x: Array, directions: Matrix) -> Matrix:
         """T @ directions for some T whose Gram matrix T'T is the Hessian."""
@@ -53,8 +62,8 @@ class Linear(Smooth):
     def value(self, x: Array) -> float:
         return float(self.slope @ x)
 
-    def gradient(self, x: Array, lag: Array | None = None) -> tuple[Array, Array]:
-        return self.slope, np.abs(self.slope)
+    def gradient(self, x: Array, lag: Array | None = None) -> Array:
+        return self.slope
 
     def epigraph(self, x: cp.Expression, unit: float) -> tuple[cp.Expression, list[cp.Constraint]]:
         return (self.slope / unit) @ x, []
@@ -64,6 +73,7 @@ class Distance(Smooth):
     """f(x) = 0.5 value_unit ||(x - point) / units||^2."""
 
     value_unit: float
+    least_value = 0.0
 
     def __init__(self, point: Array, units: Array, value_unit: float) -> None:
         self.point, self.units, self.value_unit = point, units, value_unit
@@ -76,9 +86,14 @@ class Distance(Smooth):
     def value(self, x: Array) -> float:
         return 0.5 * float(np.sum((self._root * (x - self.point)) ** 2))
 
-    def gradient(self, x: Array, lag: Array | None = None) -> tuple[Array, Array]:
-        gradient = self._root**2 * (x - self.point if lag is None else x - self.point + lag)
-        return gradient, np.abs(gradient)
+    def gradient(self, x: Array, lag: Array | None = None) -> Array:
+        return self._root**2 * (x - self.point if lag is None else x - self.point + lag)
+
+    def terms(self, x: Array, lag: Array | None = None) -> tuple[Array, Array | None]:
+        return np.abs(self.gradient(x, lag)), self._root**2 * (np.abs(x) + np.abs(self.point))
+
+    def least_curvature(self, x: Array) -> Array:
+        return self._root**2
 
     def root(self, x: Array, directions: Matrix) -> Matrix:
         return scale_rows(self._root, directions)

@@ -2,31 +2,18 @@
 
 import numpy as np
 
-from polarfit.penalties.arrays import dense, largest
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
-from polarfit.penalties.solver.certificate import TOLERANCE, Witness
+from polarfit.penalties.solver.certificate import TOLERANCE
 from polarfit.penalties.solver.conic import solve_primal
 from polarfit.penalties.solver.multipliers import multiplier_step
 from polarfit.penalties.solver.newton import newton
 from polarfit.penalties.solver.program import Point, Program
-from polarfit.penalties.solver.restriction import Restriction
+from polarfit.penalties.solver.snapping import snapped
+from polarfit.penalties.solver.witness import Witness
 
 # On the right face Newton's method gets this far. Short of it, tiny coefficients may belong at 0.
 SETTLED = 1e-13
 _STIFFNESS = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e6, 1e12, 1e8)
-
-
-def _cross_examine(witness: Witness) -> Witness:
-    """Where curved cones only touch, residuals shrink like the cube of the error, and so prove little.
-
-    There a barely regularized Newton step still moves the fit, or else the variables have run off.
-    """
-    program, (x, v, _) = witness.program, witness.point
-    step = Restriction(program, witness.face, witness.steps).newton_step(x, witness.multiplier, 1e-18)[0]
-    size = max(1.0, largest(x[: program.lead]))
-    move = largest(dense(program.root(x, np.nan_to_num(step)[:, None]))) / size
-    growth = max(largest(x) / size, largest(v) / max(1.0, largest(program.C.extents)))
-    return Witness(program, witness.point, doubt=max(move, 1e-17 * growth))
 
 
 def polish(program: Program, start: Point | None, rounds: int = len(_STIFFNESS), on_face: bool = False) -> Witness:
@@ -39,14 +26,15 @@ def polish(program: Program, start: Point | None, rounds: int = len(_STIFFNESS),
         current = Witness(program, start or program.origin)
         if not np.isfinite(current.imbalance).all():
             current = Witness(program, program.origin)
-        if on_face and current.error <= (0.2 * TOLERANCE if program.C.has_small_faces else TOLERANCE):
-            return current
+        enough = 0.2 * TOLERANCE if program.C.has_small_faces else TOLERANCE
+        if on_face and current.error <= enough and current.certificate.ok:
+            return snapped(current, on_face=True)
         best = newton(current)
         if best.error < 1e-3 * current.error:
             current = best
         tried = current.error
         for done, stiffness in enumerate(_STIFFNESS[:rounds], 1):
-            if best.error <= SETTLED or (best.certificate.ok and stiffness > 1e5):
+            if best.error <= SETTLED or (stiffness > 1e5 and best.certificate.ok):
                 break
             current = multiplier_step(current, stiffness)
             if not np.isfinite(current.imbalance).all():
@@ -54,15 +42,18 @@ def polish(program: Program, start: Point | None, rounds: int = len(_STIFFNESS),
             # On a large problem, another attempt is worth its cost only from a much better start.
             if len(program.units) < 200 or current.error < max(0.01 * tried, 0.3 * TOLERANCE) or done == rounds:
                 best, tried = min(best, newton(current), key=lambda witness: witness.error), current.error
-        return _cross_examine(best) if program.C.has_curved_cones and best.certificate.ok else best
+        return snapped(best) if best.error <= TOLERANCE else best
 
 
-def failure(witness: Witness, task: str) -> str:
-    return (
-        f"{task} could not be certified: the best point found has a relative error of {witness.error:.1e}, "
-        "and 1e-10 is required. Either the data are too ill-conditioned, or a minimum is not attained, "
-        "as when two curved sets only touch."
-    )
+def failure(witness: Witness, task: str, cause: str = "") -> str:
+    residual = witness.certificate.kkt_residual
+    if residual <= TOLERANCE:
+        shortfall = "its residuals are small, but they do not prove that its objective is within 1e-10 of the optimum"
+    else:
+        shortfall = f"it has a relative error of {residual:.1e}, and 1e-10 is required"
+    if not cause and witness.program.C.may_touch:
+        cause = " A minimum may not be attained, as when two curved sets only touch."
+    return f"{task} could not be certified. The solver stopped at a point, and {shortfall}.{cause}"
 
 
 def solve_certified(program: Program, task: str, solvable: bool = False) -> Witness:
@@ -73,7 +64,7 @@ def solve_certified(program: Program, task: str, solvable: bool = False) -> Witn
     witness = polish(program, start)
     # With no loss to set the scale, it came from the widest block, which may have played no part.
     narrowest = program.C.extents.min(initial=1.0, where=program.C.extents > 0)
-    size = max(abs(witness.certificate.objective) / program.value_unit, narrowest)
+    size = max(abs(witness.objective), narrowest)
     if not program.has_gradient and size < 1e-3:
         return solve_certified(program.in_value_units(max(size, 1e-8)), task, solvable=True)
     if not witness.certificate.ok:

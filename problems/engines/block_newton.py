@@ -9,6 +9,8 @@ from polarfit.problems.engines.working_set import WorkingSet
 
 # Past these numbers of blocks, a dense factor costs more than it saves.
 _MOST_FACTORED = {False: 2500, True: 600}
+# Times the tolerance below, this leaves room for the two other parts of the gap. Round-off sets the finest share.
+_GROWTH_ALLOWANCE, _FINEST_SHARE = 6.0, 0.02
 
 
 class BlockNewton:
@@ -117,6 +119,10 @@ class BlockNewton:
         slopes = np.where(lengths > 0, upper, np.where(lengths < 0, lower, slopes))
         sizes = working.objective.force_sizes(working.residual, working.variables // working.k)
         sizes = sizes[np.arange(len(rays)), working.variables % working.k] + np.abs(working.force) + 1e-300
+        if not self._to_round_off:
+            # The gap prices an imbalance by the growth of the penalty, so it must be small beside that too.
+            growth = (np.minimum(upper, -lower) / np.sqrt(working.sizes))[working.owner]
+            sizes = np.clip(_GROWTH_ALLOWANCE * growth, _FINEST_SHARE * sizes, sizes)
         return rays, lengths, working.force - rays * slopes[working.owner], sizes
 
     def solve(self, rough: bool = False) -> bool:

@@ -6,14 +6,23 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from polarfit.penalties.arrays import EPS, Array, times
+from polarfit.penalties.arrays import Array, dense, largest, times
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.normal_form import NormalForm
-from polarfit.penalties.solver.certificate import Certificate
+from polarfit.penalties.solver.certificate import TOLERANCE, Certificate, Evidence, Rates, certify, price
+from polarfit.penalties.solver.linear import cholesky, cholesky_solve
+from polarfit.penalties.triplets import Triplets
 
 if TYPE_CHECKING:
     from polarfit.problems.objective import Objective
+
+# An imbalance this far inside the tolerance needs no closer look.
+_SETTLED = 0.1 * TOLERANCE
+# A Gram matrix resolves squared pivots down to about here. Below it, the polish works on the columns themselves.
+_LEAST_PIVOT = 1e-10
+# The most variables for which a dense Newton step is taken to price an imbalance.
+_MOST_PRICED = 3000
 
 
 class Layout(NamedTuple):
@@ -96,6 +105,14 @@ class Blocks(NamedTuple):
         )
         return Layout(np.concatenate([singles, self.members]), sizes, np.cumsum(sizes) - sizes, lower, upper)
 
+    @property
+    def growth(self) -> Array:
+        """For each variable, a c such that the penalty is at least sum_j c_j abs(x_j)."""
+        growth = np.minimum(self.upper, -self.lower)
+        if self.balls is not None:
+            growth[self.members] = self.balls.growth[self.balls.block]
+        return growth
+
     def nearest_subgradients(self, lams: Array, xs: Array, forces: Array) -> Array:
         """For each row, the point of lam * K that supports x and lies nearest to the force."""
         lower, upper = times(lams[:, None], self.lower), times(lams[:, None], self.upper)
@@ -112,49 +129,109 @@ class Blocks(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    """The smooth part at several points, a row for each: its value, minus its gradient, and that gradient's scale."""
+    """The smooth part at several points, with a first axis for the points. `forces` is minus its gradient."""
 
+    objective: Objective
+    ridges: Array
     values: Array
     forces: Array
-    sizes: Array
+    etas: Array
+    residuals: Array
+
+    def first(self, count: int) -> Evaluation:
+        return Evaluation(self.objective, *(part[:count] for part in self[1:]))
+
+
+def _side_by_side(stack: Array) -> Array:
+    """From a matrix for each point, to one matrix with all their columns."""
+    return stack.transpose(1, 0, 2).reshape(stack.shape[1], -1)
+
+
+def _by_point(columns: Array, count: int) -> Array:
+    return columns.reshape(len(columns), count, -1).transpose(1, 0, 2).reshape(count, -1)
 
 
 def evaluate(objective: Objective, xs: Array, ridges: Array, etas: Array | None = None) -> Evaluation:
     """Evaluate at every row of `xs`, each with its ridge, in one pass over X. The predictors may be known."""
-    count, k, lead = len(xs), objective.outputs, objective.coef_count
-
-    def by_point(columns: Array) -> Array:
-        return columns.reshape(len(columns), count, k).transpose(1, 0, 2).reshape(count, -1)
-
-    coefs = xs[:, :lead]
-    values, each = objective.loss.evaluate(objective.predictors(xs) if etas is None else etas)
-    residuals = each.transpose(1, 0, 2).reshape(-1, count * k)
-    forces = by_point(objective.forces(residuals))
-    sizes = by_point(objective.force_sizes(residuals))
+    coefs, etas = xs[:, : objective.coef_count], objective.predictors(xs) if etas is None else etas
+    values, residuals = objective.loss.evaluate(etas)
+    forces = _by_point(objective.forces(_side_by_side(residuals)), len(xs))
     if ridges.any():
         shrinkage = ridges[:, None] * coefs
         values += 0.5 * np.einsum("ij,ij->i", shrinkage, coefs)
-        forces[:, :lead] -= shrinkage
-        sizes[:, :lead] += np.abs(shrinkage)
-    return Evaluation(values, forces, sizes)
+        forces[:, : objective.coef_count] -= shrinkage
+    return Evaluation(objective, ridges, values, forces, etas, residuals)
 
 
-def certify(blocks: Blocks, lams: Array, xs: Array, at: Evaluation) -> list[Certificate]:
-    """The multiplier is a subgradient by construction, so all the error shows in stationarity."""
-    overflow = ~np.isfinite(at.sizes.max(axis=1))  # it would shrink every ratio
+def _loss_terms(at: Evaluation, variables: Array) -> Array:
+    """|X|'|r| for some of the variables."""
+    k = at.objective.outputs
+    features, place = np.unique(variables // k, return_inverse=True)
+    sums = at.objective.absolute_forces(np.abs(_side_by_side(at.residuals)), features)
+    return _by_point(sums, len(at.values))[:, place * k + variables % k]
+
+
+def _newton_decrement(at: Evaluation, row: int, variables: Array, imbalance: Array) -> float:
+    """e' H^-1 e on the variables, or inf if they are too nearly dependent for a Cholesky factor to tell."""
+    objective, k = at.objective, at.objective.outputs
+    if k == 1:
+        changes = objective.feature_columns(variables)
+    else:
+        changes = objective.predictor_changes(Triplets.picking(variables, objective.size).tocsr().T.tocsr())
+    root = objective.loss.whiten(at.etas[row], changes)
+    H = dense(root.T @ root) + np.diag(at.ridges[row] * (variables < objective.coef_count))
+    if objective.loss.ignores_common_shift:
+        H += H.diagonal().mean() * (np.equal.outer(variables // k, variables // k) & _whole(variables, k))
+    factor = cholesky(H)
+    if factor is None or (factor.diagonal() ** 2 < _LEAST_PIVOT * H.diagonal()).any():
+        return np.inf
+    return float(imbalance @ cholesky_solve(factor, imbalance))
+
+
+def _whole(variables: Array, outputs: int) -> Array:
+    """Which variables come with all the other outputs of their feature."""
+    return np.bincount(variables // outputs)[variables // outputs] == outputs
+
+
+def certify_product(blocks: Blocks, lams: Array, xs: Array, at: Evaluation) -> list[Certificate]:
+    """The multiplier is a subgradient by construction, so all the error shows in the imbalance."""
+    objective, forces, variables = at.objective, at.forces, np.arange(xs.shape[1])
+    curvature = at.objective.least_curvature(xs[0]) if objective.loss.is_quadratic else np.zeros(objective.size)
     with np.errstate(invalid="ignore", divide="ignore"):
         if blocks.balls is None and xs.size > 5000:
             # A variable that is 0, with its force inside its interval at every lam, adds nothing.
-            rest = np.flatnonzero(xs.any(axis=0) | near_bounds(lams, at.forces, blocks.lower, blocks.upper))
-            blocks, xs = blocks._replace(lower=blocks.lower[rest], upper=blocks.upper[rest]), xs[:, rest]
-            at = Evaluation(at.values, at.forces[:, rest], at.sizes[:, rest])
-        nearest = blocks.nearest_subgradients(lams, xs, at.forces)
-        penalties = np.einsum("ij,ij->i", nearest, xs)
-        imbalance, sizes = np.abs(at.forces - nearest), at.sizes + np.abs(nearest)
-        stationarity = (imbalance / np.maximum(sizes, 1e-300)).max(axis=1, initial=0.0)
-        gaps = np.einsum("ij,ij->i", np.abs(xs), np.maximum(imbalance - 8 * EPS * sizes, 0))
-        objectives = at.values + penalties
-        relative = gaps / np.maximum(np.maximum(np.abs(objectives), penalties), 1e-300)
-        relative[overflow | ~np.isfinite(objectives + sizes.max(axis=1, initial=0.0))] = np.inf
-    rows = zip(objectives.tolist(), gaps.tolist(), relative.tolist(), stationarity.tolist())
-    return [Certificate(*row, 0.0, 0.0) for row in rows]
+            variables = np.flatnonzero(xs.any(axis=0) | near_bounds(lams, forces, blocks.lower, blocks.upper))
+            blocks = blocks._replace(lower=blocks.lower[variables], upper=blocks.upper[variables])
+            xs, forces = xs[:, variables], forces[:, variables]
+        nearest = blocks.nearest_subgradients(lams, xs, forces)
+        objectives, imbalance = at.values + np.einsum("ij,ij->i", nearest, xs), forces - nearest
+        kept = np.flatnonzero((imbalance.any(axis=0) | xs.any(axis=0)) & (variables < objective.size))
+        variables, xs, imbalance = variables[kept], xs[:, kept], imbalance[:, kept]
+        growth = np.nan_to_num(lams[:, None] * blocks.growth[kept], nan=np.inf, posinf=np.inf)
+        # The size of a sum bounds that of its terms from below, which settles most variables with no pass over X.
+        sizes, terms = np.abs(imbalance), np.abs(forces[:, kept]) + np.abs(nearest[:, kept])
+        if len(unsettled := np.flatnonzero((sizes > _SETTLED * terms).any(axis=0))):
+            terms[:, unsettled] += _loss_terms(at, variables[unsettled])
+        headroom = objectives - objective.least_value
+        evidence = Evidence(xs, sizes, terms, objectives, headroom, np.maximum(np.abs(objectives), headroom))
+        ridges = (at.ridges - objective.ridge)[:, None] * (variables < objective.coef_count)
+        rates = Rates(curvature[variables] + ridges, growth)
+
+        def newton_gain(row: int) -> float:
+            """Try a step on the variables that the penalty does not hold, and then one on all of the face."""
+            loose, allowed = growth[row] == 0, TOLERANCE * evidence.scale[row]
+            if loose.any() and not loose.all():
+                decrement = _newton_decrement(at, row, variables[loose], imbalance[row, loose])
+                # The step adds to the imbalance of the others, by at most this (Cauchy and Schwarz).
+                variance = largest(objective.loss.variance(at.etas[row]) * objective.loss.inverse_weights)
+                added = np.sqrt(2 * variance * decrement) * objective.norms[variables // objective.outputs]
+                rest = ((sizes[row] + added) * ~loose)[None]
+                gain = decrement + price(rest, xs[[row]], Rates(0.0, growth[row]), headroom[[row]])[0]
+                if gain <= allowed:
+                    return float(gain)
+            face = (xs[row] != 0) | (imbalance[row] != 0)
+            if np.count_nonzero(face) > min(_MOST_PRICED, at.etas[row].size):
+                return np.inf
+            return _newton_decrement(at, row, variables[face], imbalance[row, face])
+
+        return certify(evidence, rates, newton_gain)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polarfit.penalties.solver.certificate import TOLERANCE, Witness
+from polarfit.penalties.solver.certificate import TOLERANCE
 from polarfit.penalties.solver.program import Point
-from polarfit.penalties.solver.restriction import Restriction
+from polarfit.penalties.solver.snapping import snapped
 from polarfit.penalties.solver.solve import SETTLED, polish
+from polarfit.penalties.solver.witness import Witness
 from polarfit.problems.engines.finishing import certified, finish, moderate_lam, solve_conic
 from polarfit.problems.engines.splitting import alternate
 from polarfit.problems.fit import Fit
@@ -22,10 +23,8 @@ if TYPE_CHECKING:
 
 def _is_exact(witness: Witness) -> bool:
     """Whether the error is near round-off, and every zero and tie of the face holds exactly."""
-    program, x = witness.program, witness.point.x
-    return witness.error <= SETTLED and np.array_equal(
-        Restriction(program, witness.face, witness.steps).ties.snap(x), x
-    )
+    x = witness.point.x
+    return witness.error <= SETTLED and np.array_equal(witness.restriction.ties.snap(x), x) and witness.certificate.ok
 
 
 def _solve(problem: Problem, lam: float, previous: Fit | None) -> Fit:
@@ -43,7 +42,9 @@ def _solve(problem: Problem, lam: float, previous: Fit | None) -> Fit:
             found = solve_by_models(problem, program, start, 0.1 * TOLERANCE if large else 0.5 * SETTLED)
         if found is not None:
             if 100 < problem.p <= 2000 and _is_exact(witness := Witness(program, found)):
-                return certified(problem, lam, "newton", witness)
+                return certified(problem, lam, "newton", snapped(witness))
+            if large and (witness := Witness(program, found)).error <= TOLERANCE:
+                found = snapped(witness).point
             return finish(problem, lam, "newton", program.to_natural(found), on_face=large)
     quadratic = problem.loss.name == "squared" and program.M is problem.program.M and not problem.design.is_sparse
     cheap = program.C.has_small_faces and not program.C.has_curved_cones
@@ -52,7 +53,7 @@ def _solve(problem: Problem, lam: float, previous: Fit | None) -> Fit:
         with np.errstate(all="ignore"):
             for point in islice(alternate(problem.program, program, start), 3):
                 witness = polish(program, point, rounds=0)
-                if witness.error <= SETTLED:
+                if witness.error <= SETTLED and witness.certificate.ok:
                     return certified(problem, lam, "newton", witness)
         if point is None:
             return solve_conic(problem, lam)

@@ -12,13 +12,15 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array, frozen, largest
 from polarfit.penalties.errors import ConvergenceError
-from polarfit.penalties.solver.certificate import TOLERANCE, Certificate, Witness
+from polarfit.penalties.solver.certificate import TOLERANCE, Certificate
 from polarfit.penalties.solver.conic import solve_dual, solve_primal, solver_name
 from polarfit.penalties.solver.program import Point
 from polarfit.penalties.solver.solve import SETTLED, failure, polish
-from polarfit.problems.engines.blocks import Evaluation, certify, evaluate
+from polarfit.penalties.solver.witness import Witness
+from polarfit.problems.engines.blocks import Evaluation, certify_product, evaluate
 from polarfit.problems.fit import Fit
 from polarfit.problems.null_model import check_existence
+from polarfit.problems.obstacles import obstacle
 
 if TYPE_CHECKING:
     from polarfit.problems.problem import Problem
@@ -26,14 +28,15 @@ if TYPE_CHECKING:
 
 def is_settled(certificate: Certificate) -> bool:
     """Whether an engine's own answer is so far inside the tolerance that it needs no polish."""
-    return certificate.kkt_residual <= 0.2 * TOLERANCE and certificate.relative_gap <= 0.2 * TOLERANCE
+    return certificate.kkt_residual <= 0.2 * TOLERANCE and certificate.ok
 
 
 def certified(problem: Problem, lam: float, method: str, witness: Witness) -> Fit:
     fit = Fit.of(problem, lam, method, witness)
     check_existence(problem, fit.x if fit.certificate.ok else None, penalized=lam > 0)
     if not fit.certificate.ok:
-        raise ConvergenceError(failure(witness, f"the fit at lam = {lam:g}"), fit)
+        message = failure(witness, f"the fit at lam = {lam:g}", obstacle(problem, fit.x))
+        raise ConvergenceError(f"{message} error.fit holds that point, and problem.primal(lam) the CVXPY model.", fit)
     return fit
 
 
@@ -88,7 +91,7 @@ def finish_product(
     assert problem.blocks is not None
     fits = []
     ridges, base = problem.ridge + ridge_ratio * lams, problem
-    certificates = certify(problem.blocks, lams, xs, at or evaluate(problem.objective, xs, ridges))
+    certificates = certify_product(problem.blocks, lams, xs, at or evaluate(problem.objective, xs, ridges))
     for lam, x, certificate, known in zip(lams.tolist(), frozen(xs), certificates, independent or repeat(False)):
         problem = base.with_ridge(base.ridge + ridge_ratio * lam) if ridge_ratio * lam else base
         settled = is_settled(certificate)

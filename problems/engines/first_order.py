@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from polarfit.penalties.arrays import Array, largest
-from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.solve import SETTLED, polish
+from polarfit.penalties.solver.witness import Witness
 from polarfit.problems.engines import proximal
 from polarfit.problems.engines.finishing import certified, finish, finish_product
 from polarfit.problems.engines.history import History
@@ -48,7 +48,7 @@ def solve_proximal(
                 witness = Witness(program, program.from_natural(point))
                 if not patience or witness.error > SETTLED:
                     witness = polish(program, witness.point, rounds=0, on_face=not program.C.has_small_faces)
-                if witness.error <= SETTLED:
+                if witness.error <= SETTLED and witness.certificate.ok:
                     return _recorded(certified(problem, lam, "proximal", witness), xs)
                 if (threshold := min(threshold, size) / 30) < 1e-17:
                     break

@@ -10,9 +10,10 @@ import numpy as np
 from polarfit.penalties.arrays import Array, Matrix, largest
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
-from polarfit.penalties.solver.certificate import TOLERANCE, Witness
+from polarfit.penalties.solver.certificate import TOLERANCE
 from polarfit.penalties.solver.program import Point, Program
 from polarfit.penalties.solver.ties import Ties
+from polarfit.penalties.solver.witness import Witness
 from polarfit.problems.engines.kernels import blockwise
 from polarfit.problems.engines.systems import system_for
 
@@ -74,7 +75,7 @@ class PrimalDual:
         unit, stiffest = np.maximum(reach, self._least_curvature), 1e10 if program.C.polyhedral else 3e11
         level, growth = (1e3, 100) if v.any() else (1e2, 8)
         # The image is updated and not recomputed, since the stiffness would amplify each new round-off.
-        anchor, image, force = v, program.image(x), -program.gradient(x)[0]
+        anchor, image, force = v, program.image(x), -program.gradient(x)
         best, error, idle, tries, caution, ajar = np.inf, 1.0, 0, 0, 0.01, True
         for _ in range(150):
             stiffness = level * unit

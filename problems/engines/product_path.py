@@ -183,7 +183,5 @@ class ProductPath:
             last = min(good, len(batch) - 1)
             earlier, forces = (at.forces[last - 1] if last else forces), at.forces[last]
             if good:
-                yield Batch(
-                    batch[:good], xs[:good], Evaluation(*(part[:good] for part in at)), independent[:good].tolist()
-                )
+                yield Batch(batch[:good], xs[:good], at.first(good), independent[:good].tolist())
             done += good

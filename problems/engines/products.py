@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.solver.linear import cholesky
 from polarfit.problems.design import Design
-from polarfit.problems.engines.blocks import Evaluation, evaluate
+from polarfit.problems.engines.blocks import evaluate
 from polarfit.problems.engines.product_path import Batch, ProductPath, gram_path
 from polarfit.problems.losses.squared import Squared
 from polarfit.problems.objective import Objective
@@ -57,5 +57,5 @@ def solve_product(problem: Problem, lams: Array, ridges: Array, start: Array | N
         return
     at = None if small is None else evaluate(small, coefs, ridges)
     if at is not None and objective.intercept:
-        at = Evaluation(at.values, *(np.pad(part, ((0, 0), (0, 1))) for part in at[1:]))
+        at = at._replace(forces=np.pad(at.forces, ((0, 0), (0, 1))))
     yield Batch(lams, objective.with_intercept(coefs), at, independent)

@@ -24,7 +24,7 @@ def _diagonalize(program: Program) -> tuple[Array, Array]:
 def alternate(base: Program, program: Program, start: Point) -> Iterator[Point]:
     """Ever better points, each far cheaper than a Newton step."""
     shares, V = _diagonalize(base)
-    pull, v, t = -program.gradient(0 * start.x)[0], start.v, program.M @ start.x
+    pull, v, t = -program.gradient(0 * start.x), start.v, program.M @ start.x
     step, goal = np.clip((np.linalg.norm(v) + 1e-9) / (np.linalg.norm(t) + 1e-9), 1e-3, 1.0), 1e-6
     for iteration in range(1, 2500):
         x = V @ ((pull + program.MT @ (step * t - v)) @ V / (1 + (step - 1) * shares))

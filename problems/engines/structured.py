@@ -9,7 +9,7 @@ from scipy.optimize import isotonic_regression
 
 from polarfit.penalties.arrays import frozen, times
 from polarfit.penalties.sets.structure import Chain, LinearTrend
-from polarfit.penalties.solver.certificate import Certificate
+from polarfit.penalties.solver.certificate import ROUND_OFF, TOLERANCE, Evidence, Rates, certify
 from polarfit.penalties.solver.program import Point
 from polarfit.problems.engines import signals
 from polarfit.problems.engines.finishing import finish, finish_product, is_settled
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _solve_chain(problem: Problem, lam: float, interval: Chain) -> Fit:
-    from polarfit.penalties.solver.chain import audit, fuse
+    from polarfit.penalties.solver.chain import complete, fuse
 
     y, (lower, upper) = (
         np.ascontiguousarray(problem.levelled_loss.target[:, 0]),
@@ -30,11 +30,14 @@ def _solve_chain(problem: Problem, lam: float, interval: Chain) -> Fit:
         x = isotonic_regression(y, increasing=interval[1] == 0).x
     else:
         x = fuse(y, lower, upper)
-    v = np.empty(len(y))
-    objective, gap, stationarity = audit(y, lower, upper, x, v)
-    certificate = Certificate(objective, gap, gap / (objective or 1), stationarity, 0.0, 0.0)
-    if is_settled(certificate):
-        return Fit(problem, lam, "chain", certificate, frozen(x), frozen(v[:-1]))
+    v, lag, places, found = np.empty(len(y)), np.zeros(len(y)), np.empty(len(y), np.intp), np.empty((len(y), 2))
+    objective, count = complete(y, lower, upper, x, v, places, found)
+    places, (imbalance, terms), value = places[:count], found[:count].T, np.array([objective])
+    # X is the identity, so a lag cancels the imbalance. It need only be within the round-off of x, or the tolerance.
+    lag[places], terms = imbalance, terms + 5 * ROUND_OFF / TOLERANCE * np.abs(y[places])
+    evidence = Evidence(x[places][None], np.abs(imbalance)[None], terms[None], value, value, value)
+    if is_settled(certificate := certify(evidence, Rates(curvature=1.0))[0]):
+        return Fit(problem, lam, "chain", certificate, frozen(x), frozen(v[:-1]), lag)
     return finish(problem, lam, "chain", Point(x, v[:-1]))
 
 

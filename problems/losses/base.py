@@ -14,6 +14,7 @@ from polarfit.penalties.arrays import Array, Matrix, scale_rows
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import compact
 from polarfit.penalties.labels import Labelled, categories, read
+from polarfit.penalties.solver.certificate import ROUND_OFF
 from polarfit.problems.data import read_offset
 
 Epigraph = tuple[cp.Expression, list[cp.Constraint]]
@@ -47,6 +48,8 @@ class Loss(ABC):
 
     name: ClassVar[str]
     latex: ClassVar[str]
+    is_quadratic = False
+    ignores_common_shift = False  # whether adding one number to all of a row's outputs changes nothing
     pointwise = True  # whether the Hessian is diagonal
     allows_intercept: ClassVar[bool] = True
     # Why a minimizer can fail to exist, and None for a loss that always has one.
@@ -104,6 +107,17 @@ class Loss(ABC):
     def level_guess(self) -> Array:
         """A predictor that shows any high level in the response."""
         return np.broadcast_to(self.baseline(), self.offset.shape)
+
+    @property
+    def predictor_size(self) -> Array:
+        """The size of the numbers with which the predictor is combined, and whose round-off its residual has."""
+        return 1 + np.abs(self.offset)
+
+    def null_residual(self) -> Array:
+        """The residual at a predictor of 0, or 0 if that fits exactly but for round-off."""
+        eta = np.zeros(self.offset.shape)
+        residual = self.residual(eta)
+        return residual * (np.abs(residual) > ROUND_OFF * self.variance(eta) * self.predictor_size).any()
 
     def residual_size(self) -> float:
         """How far the response is from the mean at a predictor of 0."""

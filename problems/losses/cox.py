@@ -58,8 +58,11 @@ class Cox(Loss):
         """In risk order: the log risks, the logs of their running sums, and the expected events."""
         log_risk = (eta + self.offset)[self.order, 0] + np.log(self.weights[self.order])
         running = np.logaddexp.accumulate(log_risk)
-        log_hazard = np.logaddexp.accumulate(np.log(self.deaths) - running[self.last])
-        return log_risk, running, np.exp(log_risk + log_hazard[self.stage])
+        totals = running[self.last]
+        earlier = np.logaddexp.accumulate(np.r_[-np.inf, np.log(self.deaths[:-1]) - totals[:-1]])
+        # A stage's own hazard is kept apart, so that a risk which dwarfs the others cancels exactly.
+        hazard = self.deaths + np.exp(earlier + totals)
+        return log_risk, running, np.exp(log_risk - totals[self.stage]) * hazard[self.stage]
 
     def _scatter(self, ordered: Array) -> Array:
         full = np.zeros((len(self.y), ordered.shape[1]))

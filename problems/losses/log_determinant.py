@@ -45,13 +45,20 @@ class LogDeterminant(Smooth):
         trace = self.side + (self._counts * self.correlation[self.upper]) @ (x / self.units)
         return float(trace - 2 * np.log(np.diag(self._factor(x)) / self.deviations).sum())
 
-    def gradient(self, x: Array, lag: Array | None = None) -> tuple[Array, Array]:
+    def gradient(self, x: Array, lag: Array | None = None) -> Array:
         half = lapack.dpotri(self._factor(x), lower=True)[0]
         covariance = half + np.tril(half, -1).T
         if lag is not None:
             covariance = covariance - covariance @ (lag[self.position] * self.scales) @ covariance
-        weights = self._counts / self.units
-        return weights * (self.correlation - covariance)[self.upper], weights
+        return self._counts / self.units * (self.correlation - covariance)[self.upper]
+
+    def terms(self, x: Array, lag: Array | None = None) -> tuple[Array, Array | None]:
+        return self._counts / self.units, None
+
+    def least_curvature(self, x: Array) -> Array:
+        # The Hessian is the Kronecker square of the inverse of T, whose eigenvalues are at most its row sums.
+        top = np.abs(x[self.position] * self.scales + np.eye(self.side)).sum(axis=1).max()
+        return self._counts / (top * self.units) ** 2
 
     def root(self, x: Array, directions: Matrix) -> Matrix:
         if self.side**2 * directions.shape[1] > DENSE_ENTRIES:

@@ -14,7 +14,7 @@ from polarfit.problems.losses.base import Epigraph, Loss, read_classes
 
 
 class Multinomial(Loss):
-    pointwise = False
+    pointwise, ignores_common_shift = False, True
     name, latex = "multinomial", r"\sum_i \left(\log \sum_k e^{\eta_{ik}} - \eta_{i y_i}\right)"
     divergence = "the classes are separable by variables that the penalty leaves free"
     is_vector = False

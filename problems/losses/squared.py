@@ -12,7 +12,7 @@ from polarfit.problems.losses.base import Epigraph, Loss
 
 class Squared(Loss):
     name, latex = "squared", r"\tfrac12 \|y - \eta\|^2"
-    typical_curvature = 1.0
+    typical_curvature, is_quadratic = 1.0, True
 
     def read(self, y: Any) -> Array:
         values = as_array(y, "y")
@@ -36,6 +36,10 @@ class Squared(Loss):
 
     def level_guess(self) -> Array:
         return self.target
+
+    @property
+    def predictor_size(self) -> Array:
+        return np.abs(self.target)
 
     def shifted(self, level: Array) -> Self:
         moved = super().shifted(level)

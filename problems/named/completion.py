@@ -14,7 +14,8 @@ from polarfit.penalties.labels import flat_labels, numbers, read
 from polarfit.penalties.named.coordinates import nuclear_norm
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sizes import MOST_UNKNOWNS, check_dense
-from polarfit.penalties.solver.certificate import Certificate, Witness
+from polarfit.penalties.solver.certificate import Certificate
+from polarfit.penalties.solver.witness import Witness
 from polarfit.penalties.triplets import Triplets
 from polarfit.problems.data import labelled
 from polarfit.problems.engines.finishing import certified, finish

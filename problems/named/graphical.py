@@ -15,10 +15,11 @@ from polarfit.penalties.named.coordinates import lasso
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.by_name import is_named
 from polarfit.penalties.sizes import check_dense, dense_within_limit
-from polarfit.penalties.solver.certificate import Certificate, Witness
+from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.solver.conic import run
 from polarfit.penalties.solver.program import Point, Program
 from polarfit.penalties.solver.solve import polish, solve_certified
+from polarfit.penalties.solver.witness import Witness
 from polarfit.penalties.triplets import Triplets
 from polarfit.problems.data import column_labels, labelled, names, read_matrix
 from polarfit.problems.engines.matrices import precision_by_columns
@@ -89,7 +90,7 @@ def _solve(loss: LogDeterminant, program: Program, bounds: Array | None) -> Witn
     if bounds is not None:
         with np.errstate(all="ignore"):
             x = loss.variables(precision_by_columns(loss.correlation, bounds / loss.scales))
-            start = program.from_natural(Point(x, -loss.gradient(x)[0]))
+            start = program.from_natural(Point(x, -loss.gradient(x)))
         if (witness := polish(program, start, on_face=loss.side > 30)).certificate.ok:
             return witness
     return solve_certified(program, "the graphical lasso", solvable=True)

@@ -6,10 +6,10 @@ from scipy import linalg
 from polarfit.penalties.arrays import Array, as_scale
 from polarfit.penalties.sets.atoms import Ball
 from polarfit.penalties.sets.base import ConvexSet
-from polarfit.penalties.solver.certificate import Witness
 from polarfit.penalties.solver.program import Point
 from polarfit.penalties.solver.queries import support_program
 from polarfit.penalties.solver.solve import polish, solve_certified
+from polarfit.penalties.solver.witness import Witness
 
 
 def _soft_threshold(a: Array, bound: float) -> tuple[Array, float]:

@@ -1,0 +1,49 @@
+"""Entries that dwarf the rest of their column, such as a code for a missing value."""
+
+import numpy as np
+from scipy import sparse
+
+from polarfit.penalties.arrays import Array, Matrix, dense
+
+# Outliers stand this far above the largest of the other entries.
+_JUMP = 1e4
+# If the others themselves span more than this, the column is a long tail, and has no bulk.
+_WIDEST_BULK = 1e5
+# Entries below this share of the largest may be the round-off of zeros. They are, if they are tiny in any units too.
+_DUST = 1e-13
+# A column is examined if its root mean square is this many times the geometric mean of a sample of its entries.
+_SUSPECT, _SAMPLE = 30.0, 48
+
+
+def outlying(values: Array) -> Array:
+    """Which values belong to a minority that is far larger than all the others."""
+    sizes = np.sort(np.abs(values[values != 0]))
+    upper = sizes[(len(sizes) - 1) // 2 :]
+    jumps = np.flatnonzero(upper[1:] > _JUMP * upper[:-1])
+    if len(jumps):
+        bulk, top = upper[jumps[0]], upper[-1]
+        if bulk <= _WIDEST_BULK * upper[0] and not (bulk < _DUST * top and bulk * top < 1):
+            return np.abs(values) > bulk
+    return np.zeros(len(values), dtype=bool)
+
+
+def _log_means(X: Matrix) -> tuple[Array, Array]:
+    """For each column, the mean log of its nonzero magnitudes, and their number."""
+    if sparse.issparse(X):
+        logs, counts = X.copy(), np.diff(X.indptr)
+        logs.data = np.log(np.abs(X.data) + (X.data == 0))
+    else:
+        logs, counts = np.log(np.abs(X) + (X == 0)), np.count_nonzero(X, axis=0)
+    return logs.sum(axis=0) / np.maximum(counts, 1), counts
+
+
+def outliers_by_column(X: Matrix, weights: Array, squares: Array) -> dict[int, Array]:
+    """The rows of the outliers in each column that has any, given the columns' weighted sums of squares."""
+    if sparse.issparse(X):
+        typical, counts = _log_means(X)
+    else:
+        typical, seen = _log_means(X[:: 1 + len(X) // _SAMPLE])
+        typical[seen < 3], counts = _log_means(X[:, seen < 3])[0], np.full(X.shape[1], len(X))
+    suspects = np.flatnonzero(np.sqrt(squares / weights.mean()) > _SUSPECT * np.exp(typical) * np.sqrt(counts))
+    rows = (np.flatnonzero(outlying(dense(X[:, [j]])[:, 0] * (weights > 0))) for j in suspects)
+    return {j: found for j, found in zip(suspects.tolist(), rows) if len(found)}
