@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, dense, frozen, scale_rows
-from polarfit.problems.outliers import outliers_by_column
+from polarfit.penalties.outliers import outliers_by_column
 
 # The magnitudes of the columns are taken in slices of this many entries, so that no second copy of X is held.
 _SLICE = 1_000_000
@@ -28,16 +28,26 @@ class Design:
         stored: X - shift. Only a column whose mean dwarfs its spread is shifted, since centring it on
             the fly would lose digits. Such a column is dense, so a sparse X stays sparse.
         means: the weighted means of the stored columns under an intercept, and otherwise 0.
-        centre: `means` if X is dense. A sparse X is left uncentred, and the intercept makes up for it.
+        centre: `means` if X is dense, without any `extreme_rows`, whose responses are huge. A sparse X is left
+            uncentred. The intercept makes up for the difference.
         norms: the weighted norms of the working columns.
         outliers: by column, the rows that `means` and `norms` leave out, if the design is `robust`. Under a loss
             that flattens out, a huge entry adds almost nothing, so it says nothing about the coefficient's size.
     """
 
-    def __init__(self, X: Matrix, weights: Array, centred: bool, standardize: bool, robust: bool = False) -> None:
+    def __init__(
+        self,
+        X: Matrix,
+        weights: Array,
+        centred: bool,
+        standardize: bool,
+        robust: bool = False,
+        extreme_rows: Array | None = None,
+    ) -> None:
         """Takes over X, which must be a private copy."""
         self.stored, self.weights, self.centred, self.standardize = X, weights, centred, standardize
         (self.rows, self.width), self.robust = X.shape, robust
+        self.extreme_rows = extreme_rows
         self.is_sparse, self.shift = sparse.issparse(X), np.zeros(self.width)
         if (lopsided := self._measure()).any():
             self._shift(lopsided)
@@ -57,7 +67,10 @@ class Design:
             bulk, weights = np.delete(dense(self.stored[:, [j]]), rows), np.delete(self.weights, rows)
             self.means[j] = np.average(bulk, weights=weights) * self.centred
             norms[j] = np.sqrt(weights @ (bulk - self.means[j] * (not self.is_sparse)) ** 2) or norms[j]
-        self.centre, self.norms = np.zeros(self.width) if self.is_sparse else self.means, norms / self.scale
+        self.centre = np.zeros(self.width) if self.is_sparse else self.means
+        if self.extreme_rows is not None and self.centred and not self.is_sparse:
+            self.centre = (usual := self.weights * ~self.extreme_rows) @ self.stored / usual.sum()
+        self.norms = norms / self.scale
         return lopsided
 
     def find_outliers(self) -> dict[int, Array]:
@@ -67,7 +80,7 @@ class Design:
         """The same stored matrix under other weights, or None if it would have to be shifted anew."""
         changed = copy.copy(self)
         changed.weights = weights
-        return None if changed._measure().any() else changed
+        return None if self.extreme_rows is not None or changed._measure().any() else changed
 
     def _shift(self, columns: Array) -> None:
         # Subtracting one of its own entries is exact for nearby values, and makes a constant column exactly 0.
@@ -139,12 +152,12 @@ class Design:
             total[at] = part.T @ sizes
         return total / self.scale[which, None]
 
-    def columns(self, which: Array | slice = slice(None)) -> Array:
-        """Dense working columns, fully centred even when X is sparse."""
+    def columns(self, which: Array | slice = slice(None), centre: Array | None = None) -> Array:
+        """Dense working columns, less the given centres, and by default fully centred even when X is sparse."""
         which = np.arange(self.width)[which] if isinstance(which, slice) else which
         chosen = dense(self.stored[:, which])
         if self.centred:
-            chosen -= self.means[which]
+            chosen -= (self.means if centre is None else centre)[which]
         if self.standardize:
             chosen /= self.scale[which]
         return chosen

@@ -29,6 +29,9 @@ from polarfit.problems.obstacles import obstacle
 if TYPE_CHECKING:
     from polarfit.problems.problem import Problem
 
+# Beside a total gain of 1, no row of a real direction of descent loses more than this.
+_RECESSION_TOLERANCE = 1e-7
+
 
 @lru_cache(maxsize=1)  # a path asks at every lam
 def refuse_divergence(problem: Problem, penalized: bool) -> None:
@@ -58,7 +61,10 @@ def _diverges(problem: Problem, penalized: bool) -> bool:
         gain, needs = objective.loss.recession(change)
         # The constraints are homogeneous, so the best gain is either 0 or the cap.
         search = cp.Problem(cp.Maximize(gain), [gain <= 1, *needs, *program.C.epigraph(program.M @ x)[1]])
-    return run(search) in ("optimal", "optimal_inaccurate") and search.value > 0.5
+    if run(search) not in ("optimal", "optimal_inaccurate") or search.value <= 0.5:
+        return False
+    # The solver's tolerance is relative to the direction, which is huge on nearly collinear columns.
+    return all(largest(need.violation()) <= _RECESSION_TOLERANCE for need in needs)
 
 
 def check_existence(problem: Problem, x: Array | None, penalized: bool) -> None:
@@ -158,7 +164,9 @@ def lambda_max(problem: Problem) -> float:
     form = problem.form
     if form.C.conic:
         return 0.0
-    plain_intercept = not problem.intercept or problem.loss.name == "squared" or not problem.loss.offset.any()
+    plain_intercept = not problem.intercept or (
+        problem.design.extreme_rows is None and (problem.loss.is_quadratic or not problem.loss.offset.any())
+    )
     if problem.blocks is not None and problem.blocks.is_norm and plain_intercept:
         return _for_product(problem, problem.blocks)
     program = problem.program_for(queries.generated_form(form))

@@ -6,6 +6,7 @@ from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
 from polarfit.penalties.caching import cached_property
+from polarfit.penalties.outliers import ordinary_top
 from polarfit.penalties.sizes import dense_within_limit
 from polarfit.penalties.solver.smooth import Conjugate, Smooth
 from polarfit.problems.design import Design
@@ -83,7 +84,8 @@ class Objective(Smooth):
         design, ones = self.design, np.ones((self.design.rows, np.count_nonzero(features == self.design.width)))
         features = features[: len(features) - ones.shape[1]]
         if not design.is_sparse:
-            return np.hstack([design.columns(features), ones]) if ones.size else design.columns(features)
+            columns = design.columns(features, design.centre)
+            return np.hstack([columns, ones]) if ones.size else columns
         columns = design.stored[:, features]
         columns.data /= np.repeat(design.scale[features], np.diff(columns.indptr))
         return sparse.hstack([columns, sparse.csc_array(ones)], format="csc") if ones.size else columns
@@ -140,7 +142,9 @@ class Objective(Smooth):
         k, lead = self.outputs, self.coef_count
         summands = self.design.absolute_apply(x[:lead].reshape(-1, k)) + self.loss.predictor_size
         summands += np.abs(x[lead : self.size]) if self.intercept else 0
-        by_row = np.hstack([np.abs(self.residual(x, lag)), self.loss.variance(self.predictor(x)) * summands])
+        # The round-off of one huge row is no excuse for an error in the variables that the other rows determine.
+        data = self.loss.variance(self.predictor(x)) * summands
+        by_row = np.hstack([np.abs(self.residual(x, lag)), np.minimum(data, ordinary_top(data))])
         both = self.absolute_forces(by_row, np.arange(len(self.norms)))
         if self.ridge:
             both[: self.design.width] += np.tile(self.ridge * np.abs(x[:lead]).reshape(-1, k), 2)
@@ -159,7 +163,7 @@ class Objective(Smooth):
         if self._is_diagonal:
             variance = self.loss.variance(self.predictor(x))
             curvature += (self.design.stored.power(2).T @ variance / self.design.scale[:, None] ** 2).ravel()
-        elif self.loss.is_quadratic and not self.design.is_sparse:
+        elif self.loss.is_quadratic and self.design.centre is self.design.means:
             curvature[self.coef_count :] = self.loss.weights.sum()  # the centred columns are orthogonal to it
         return curvature
 

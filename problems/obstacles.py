@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from polarfit.penalties.arrays import Array, dense
-from polarfit.problems.outliers import outlying
+from polarfit.penalties.outliers import outlying
 
 if TYPE_CHECKING:
     from polarfit.problems.problem import Problem

@@ -124,7 +124,7 @@ class Problem:
         if not (isinstance(K.structure, Structure) or self.form.holds_origin or K.contains(np.zeros(K.dim))):
             raise ValueError(f"K must contain 0 (the origin) so that the penalty is never negative, but {K!r} does not")
         # The solver's intercept starts from the null model's, so that a large mean of y costs no digits.
-        self.baseline = self.loss.baseline() if self.intercept else np.zeros(self.loss.outputs)
+        self.baseline = self.loss.starting_intercept() if self.intercept else np.zeros(self.loss.outputs)
 
     @classmethod
     def from_summary(
@@ -190,7 +190,8 @@ class Problem:
 
     def _design_for(self, matrix: Matrix) -> Design:
         centred = self.intercept or not self.loss.allows_intercept
-        return Design(matrix, self.loss.weights, centred, self.standardize, robust=not self.loss.is_quadratic)
+        extreme_rows = self.loss.extreme_rows if self.intercept else None
+        return Design(matrix, self.loss.weights, centred, self.standardize, not self.loss.is_quadratic, extreme_rows)
 
     # Denoising a long signal needs none of the next three, so they are built on demand.
     @cached_property
@@ -324,7 +325,7 @@ class Problem:
             return self.replace(rows=rows)
         loss = type(self.loss)(self.loss.in_class_order(self.y), weights, self.loss.offset)
         return self._sharing_data(
-            design=design, loss=loss, baseline=loss.baseline() if self.intercept else self.baseline
+            design=design, loss=loss, baseline=loss.starting_intercept() if self.intercept else self.baseline
         )
 
     def widened(self, form: NormalForm) -> Matrix:

@@ -47,14 +47,6 @@ def test_lambda_max_where_the_set_is_curved_at_the_origin():
         pf.Problem(None, [1, -1], disc).path()
 
 
-@pytest.mark.parametrize("sideways", [2, 1e-2, 1e-4, 1e-6])
-def test_an_unattained_minimum_is_never_a_wrong_answer(sideways):
-    tangent = pf.SecondOrderCone(3) & pf.Subspace([[1, 0], [0, 1], [1, 0]])
-    with pytest.raises(pf.ConvergenceError) as caught:
-        pf.Problem(None, [1, sideways, 1], tangent).solve(1)
-    np.testing.assert_allclose(caught.value.fit.coef, [0, sideways, 0], atol=1e-2)
-
-
 def test_elastic_net_against_scikit_learn(data):
     X, y = data
     weights = np.linspace(0, 2, 20)

@@ -3,22 +3,34 @@
 import numpy as np
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, largest
+from polarfit.penalties.arrays import EPS, Array, largest
 from polarfit.penalties.caching import cached_property
 from polarfit.problems.problem import Problem
 
+# A trust region that doubles crosses any range of doubles that occurs in this many steps.
+_MOST_STEPS = 400
+
 
 def _best_intercept(problem: Problem, eta: Array) -> Array:
+    """Newton's method in a trust region, which doubles while the loss still falls at the end of a step."""
     loss, k = problem.objective.loss, problem.loss.outputs
-    level = loss.shifted(eta).baseline()
-    for _ in range(100):
-        at = eta + level
-        hessian = np.array([loss.hessian(at)(np.broadcast_to(unit, at.shape)).sum(axis=0) for unit in np.eye(k)])
-        step = np.linalg.lstsq(hessian, loss.residual(at).sum(axis=0), rcond=1e-12)[0]
-        # A Newton step longer than 1 overshoots on the log scale. The squared loss starts at its answer.
-        level = level + step / max(1.0, largest(step))
-        if largest(step) <= 1e-14 * max(1.0, largest(level)):
-            break
+    if loss.is_quadratic:
+        return loss.shifted(eta).baseline()
+    level, radius = -np.median(eta, axis=0), 1.0
+    with np.errstate(all="ignore"):
+        level = min(level, loss.shifted(eta).baseline(), key=lambda c: np.nan_to_num(loss.value(eta + c), nan=np.inf))
+        for _ in range(_MOST_STEPS):
+            at = eta + level
+            force = loss.residual(at).sum(axis=0)
+            hessian = np.array([loss.hessian(at)(np.broadcast_to(unit, at.shape)).sum(axis=0) for unit in np.eye(k)])
+            if not (force.any() and np.isfinite(force + hessian).all()):
+                break
+            step = np.linalg.lstsq(hessian + largest(force) / radius * np.eye(k), force)[0]
+            # Past the minimum along the step, the slope is no steeper than at its start unless the step is too long.
+            slope = loss.residual(at + step).sum(axis=0) @ step
+            level, radius = (level + step, 2 * radius) if slope > -0.5 * force @ step else (level, radius / 4)
+            if largest(step) <= 4 * EPS * max(1.0, largest(level)):
+                break
     return level
 
 

@@ -10,11 +10,15 @@ from polarfit.inference.checks.conditions import Candidate, solver_variables
 from polarfit.inference.checks.diagnosis import diagnose
 from polarfit.penalties.arrays import EPS, Array, as_array, as_scale, largest
 from polarfit.penalties.labels import flat, in_order, is_default, pairs, read
+from polarfit.penalties.solver.certificate import ROUND_OFF
 from polarfit.problems.data import names
 from polarfit.problems.fit import Fit
 from polarfit.problems.path import by_output
 from polarfit.problems.problem import Problem
 from polarfit.problems.results import Result
+
+# A y that is more than this many times its residual, through a level or a huge entry, earns no wider tolerance.
+_WIDEST_RATIO = 1e3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,22 +79,40 @@ class KKTReport(Result):
         return "\n".join(lines + ([f"  {self.diagnosis}"] if self.diagnosis else []))
 
 
+def _distances(candidate: Candidate, exact: Fit) -> tuple[dict[str, Array], float]:
+    """Each variable's violations, and the share of y's size in which they are measured."""
+    program, count = candidate.program, len(candidate.x)
+    x, _, lag = program.from_natural(exact.point)
+    sizes = program.sizes(x, lag)
+    residual = largest(np.minimum(sizes.terms, sizes.dual_unit))
+    interpolates = not program.C.extents.any() and residual <= _WIDEST_RATIO * ROUND_OFF * np.median(sizes.resolution)
+    share = (
+        1.0 if interpolates else min(1.0, _WIDEST_RATIO * (sizes.dual_unit if program.C.extents.any() else residual))
+    )
+    # Coefficients that hold a high level cannot be given more finely than its round-off.
+    noise = EPS * largest(candidate.problem.absolute(np.zeros(count)) / candidate.units)
+    noise += 0.0 if share == 1 else ROUND_OFF * (sizes.resolution + np.abs(x))[:count]
+    names = "stationarity", "dual_infeasibility", "primal_infeasibility"
+    return {name: np.maximum(getattr(candidate, name) - noise, 0) / share for name in names}, share
+
+
 def _judge(candidate: Candidate, exact: Fit, tolerance: float) -> tuple[bool, float, dict[str, float], float | None]:
     problem, count, unit = candidate.problem, candidate.count, candidate.program.value_unit
-    infeasibility = largest(candidate.primal_infeasibility)
+    distances, share = _distances(candidate, exact)
+    infeasibility = largest(distances["primal_infeasibility"])
     best = exact.x[: len(candidate.x)]
     # Both objectives are rounded, so the bound allows for that.
     excess = candidate.objective - exact.objective + exact.certificate.gap
     gap = max(excess, 0.0) + 4 * EPS * abs(exact.objective) if infeasibility <= tolerance else np.inf
-    scale = max(exact.objective - problem.loss.saturated_terms().sum(), tolerance * unit)
+    scale = max(exact.objective - problem.loss.saturated_terms().sum(), tolerance * unit * share**2)
     size = max(1.0, largest(best / candidate.units))
     pull = float(candidate.force[:count] @ candidate.feasible[:count]) if not candidate.overflows else np.inf
     violations = {
         "primal_infeasibility": infeasibility,
-        "dual_infeasibility": largest(candidate.dual_infeasibility),
+        "dual_infeasibility": largest(distances["dual_infeasibility"]),
         "complementary_slackness": abs((candidate.lam and candidate.lam * candidate.penalty) - pull)
         / (unit * size * count),
-        "stationarity": largest(candidate.stationarity),
+        "stationarity": largest(distances["stationarity"]),
         "relative_gap": max(gap - 64 * EPS * abs(exact.objective), 0.0) / scale,
     }
     ok = all(value <= tolerance for value in violations.values())
@@ -123,8 +145,8 @@ def _table(candidate: Candidate, coef: Array, exact: Fit) -> pd.DataFrame:
         index = by_output(index, problem.output_labels).set_names(["variable", "output"])
     table = pd.DataFrame({"coef": coef.ravel(), "exact": problem.coefficients(exact.x).ravel()}, index=index)
     table["dual"] = candidate.force[:count]
-    for name in ("stationarity", "dual_infeasibility", "primal_infeasibility"):
-        table[name] = getattr(candidate, name)[:count]
+    for name, distances in _distances(candidate, exact)[0].items():
+        table[name] = distances[:count]
     return table
 
 

@@ -8,13 +8,11 @@ import numpy as np
 from polarfit.penalties.arrays import Array, Matrix, largest, scale_rows
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.product import Factors, recession_cone
+from polarfit.penalties.outliers import ORDINARY_SPREAD, ordinary_top
 from polarfit.penalties.solver.certificate import ROUND_OFF, Rates
 from polarfit.penalties.solver.scaling import balance, cap_units, lopsided_entries, power_of_two
 from polarfit.penalties.solver.smooth import Smooth
 from polarfit.penalties.triplets import Triplets
-
-# One huge entry must not set the size against which the others are measured. This much over the median is ordinary.
-_ORDINARY_SPREAD = 100.0
 
 
 class Point(NamedTuple):
@@ -41,14 +39,6 @@ class Sizes(NamedTuple):
     terms: Array
     resolution: Array
     dual_unit: float
-
-
-def _ordinary_top(sizes: Array) -> float:
-    """The greatest size, unless that is far above the median of those that are not 0."""
-    top = largest(sizes)
-    if 2 * np.count_nonzero(sizes > top / _ORDINARY_SPREAD) >= np.count_nonzero(sizes):
-        return top
-    return _ORDINARY_SPREAD * float(np.median(sizes[sizes != 0]))
 
 
 class Program:
@@ -162,10 +152,10 @@ class Program:
         if natural_data is None:
             return Sizes(terms, np.ones(len(x)), max(largest(terms), self.least_dual_unit))
         data = self._as_gradient(natural_data)
-        usual = min(_ORDINARY_SPREAD * max(_ordinary_top(data), _ordinary_top(self._data_at_origin) or 1.0), 1.0)
-        resolution = np.where(self._data_at_origin > 0, np.minimum(_ORDINARY_SPREAD * data, 1.0), usual)
+        usual = min(ORDINARY_SPREAD * max(ordinary_top(data), ordinary_top(self._data_at_origin) or 1.0), 1.0)
+        resolution = np.where(self._data_at_origin > 0, np.minimum(ORDINARY_SPREAD * data, 1.0), usual)
         resolved = terms * (terms > ROUND_OFF * data) if lag is None else terms
-        return Sizes(terms, resolution, max(_ordinary_top(resolved), min(self.least_dual_unit, usual)))
+        return Sizes(terms, resolution, max(ordinary_top(resolved), min(self.least_dual_unit, usual)))
 
     def rates(self, x: Array) -> Rates:
         curvature = self._as_gradient(self.smooth.least_curvature(self._lead(x)) * self.units[: self.lead])

@@ -8,10 +8,11 @@ from polarfit.penalties.conic_data import lower_level_cone
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.factors.product import Factors, generated_cone
 from polarfit.penalties.normal_form import Lowered, NormalForm
-from polarfit.penalties.solver.program import Program
+from polarfit.penalties.outliers import outlying
+from polarfit.penalties.solver.program import Point, Program
 from polarfit.penalties.solver.prox_plan import plan
 from polarfit.penalties.solver.smooth import Distance, Linear, Smooth
-from polarfit.penalties.solver.solve import solve_certified
+from polarfit.penalties.solver.solve import polish, solve_certified
 from polarfit.penalties.solver.witness import Witness
 
 _EMPTY = "the set is empty"
@@ -89,9 +90,11 @@ def reach(form: NormalForm) -> float:
     return largest(program.C.extents)
 
 
-def moreau_witness(form: NormalForm, point: Array, scale: float = 1.0) -> Witness:
+def moreau_witness(form: NormalForm, point: Array, scale: float = 1.0, start: Point | None = None) -> Witness:
     size = max(largest(point), 0.0 if form.holds_origin else scale * reach(form)) or 1.0
     program = Program(Distance.euclidean(point, size), form.M, form.C).at(scale)
+    if start is not None and (witness := polish(program, program.from_natural(start), on_face=True)).certificate.ok:
+        return witness
     try:
         return solve_certified(program, "the projection", solvable=form.holds_origin)
     except NoMinimizerError:
@@ -118,7 +121,11 @@ def moreau(form: NormalForm, point: Array, scale: float = 1.0) -> tuple[Array, A
         projection = form.A.T @ form.C.scaled(np.full(len(form.C.sizes), scale)).project(form.A @ point)
         return projection, point - projection
     if form.dim > 200 and (direct := plan(form)) is not None:  # smaller sets are not worth compiling for
-        remainder = direct.prox(point, scale)[0]
+        remainder, v = direct.prox(point, scale)
+        # A huge entry can cost its neighbours their digits, so then the certificate decides.
+        if outlying(point).any():
+            start = Point(remainder, v, point - remainder - form.A.T @ v)
+            remainder = moreau_witness(form, point, scale, start).natural.x
         return point - remainder, remainder
     if form.holds_origin and not point.any():
         return point.copy(), point.copy()

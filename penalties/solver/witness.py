@@ -11,6 +11,8 @@ from polarfit.penalties.solver.restriction import Restriction
 
 # A part of M x this small, relative to the dual side, cannot be told from a kink of the penalty.
 SLACK = 1e-12
+# A part of M x counts as at least this share of its summands, so that their round-off cannot swamp a small multiplier.
+_LEAST_SHARE = 1e-4
 # Variables that exceed their units by more than this have run off, and earn no wider allowance for it.
 _MOST_GROWTH = 1e4
 # In multiples of the variables' size. It errs toward refusing.
@@ -31,7 +33,9 @@ class Witness:
         self.dual_unit = self.sizes.dual_unit
         # Each block's step brings its two sides to one size, so that neither is lost in their sum.
         self.dual_sizes = np.maximum(C.block_max(point.v), self.dual_unit)
-        self.steps = self.dual_sizes / np.maximum(C.block_max(self.image), min(self.dual_unit, 1.0) * program.finest)
+        self._summands = program.abs_M @ np.abs(point.x) + np.abs(program.offset)
+        image_sizes = C.block_max(np.maximum(np.abs(self.image), _LEAST_SHARE * self._summands))
+        self.steps = self.dual_sizes / np.maximum(image_sizes, min(self.dual_unit, 1.0) * program.finest)
         self.w = point.v + self.steps[C.block] * self.image
         self.multiplier = C.project(self.w)
         self.t = (self.w - self.multiplier) / self.steps[C.block]
@@ -51,7 +55,8 @@ class Witness:
         if lag is None:
             return 0.0, 0.0
         move, size = dense(program.root(x, lag[:, None])), float(np.clip(largest(x[: program.lead]), 1, _MOST_GROWTH))
-        local = np.abs(self.gradient - program.gradient(x)) / (self.sizes.resolution + self.dual_unit)
+        local = np.minimum(np.abs(lag), np.abs(self.gradient - program.gradient(x)))
+        local /= self.sizes.resolution + np.minimum(np.abs(x), 1.0) + self.dual_unit
         return max(largest(move), largest(local)) / size, 0.5 * float(np.sum(move**2))
 
     @cached_property
@@ -60,7 +65,7 @@ class Witness:
         program, C, x = self.program, self.program.C, self.point.x
         terms = self.dual_unit + self.sizes.terms + program.abs_MT @ np.abs(self.multiplier)
         resolution = np.minimum(program.abs_M @ self.sizes.resolution + self.dual_unit, 1.0)
-        image_size = C.block_max(resolution + program.abs_M @ np.abs(x) + np.abs(program.offset))
+        image_size = C.block_max(resolution + self._summands)
         force, misfit = np.abs(self.imbalance), np.abs(self.image - self.t)
         penalty, (drift, drift_cost) = C.support(self.t), self._drift()
         objective = program.smooth_value(x) + penalty

@@ -61,7 +61,7 @@ class _Pool:
         norms = objective.norms[features] + (objective.norms[features] == 0)
         self._columns, self._norms = np.empty((objective.design.rows, len(features)), np.float32, "F"), norms[place]
         design, own = objective.design, features[features < objective.design.width]
-        unit_rows(design.stored, own, design.means[own], 1 / (design.scale[own] * norms[: len(own)]), self._columns.T)
+        unit_rows(design.stored, own, design.centre[own], 1 / (design.scale[own] * norms[: len(own)]), self._columns.T)
         self._columns[:, len(own) :] = 1 / norms[len(own) :]  # the intercept
 
     def forces(self, residual: Array) -> Array:

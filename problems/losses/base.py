@@ -104,6 +104,15 @@ class Loss(ABC):
     def baseline(self) -> Array:
         """A good intercept for the model with no variables."""
 
+    @property
+    def extreme_rows(self) -> Array | None:
+        """Which rows have a response that would swamp the others in a mean, if any have."""
+        return None
+
+    def starting_intercept(self) -> Array:
+        """The value from which the solver measures the intercept."""
+        return self.baseline()
+
     def level_guess(self) -> Array:
         """A predictor that shows any high level in the response."""
         return np.broadcast_to(self.baseline(), self.offset.shape)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, as_array, largest
+from polarfit.penalties.outliers import outlying
 from polarfit.problems.losses.base import Epigraph, Loss
 
 
@@ -33,6 +34,16 @@ class Squared(Loss):
         # The mean of the differences from one entry is exact for a constant response.
         anchor = self.target[np.argmax(self.weights)]
         return anchor + self.weights @ (self.target - anchor) / self.weights.sum()
+
+    @property
+    def extreme_rows(self) -> Array | None:
+        found = outlying(np.abs(self.target).max(axis=1) * (self.weights > 0))
+        return found if found.any() else None
+
+    def starting_intercept(self) -> Array:
+        if (extreme := self.extreme_rows) is None:
+            return self.baseline()
+        return np.average(self.target[~extreme], axis=0, weights=self.weights[~extreme])
 
     def level_guess(self) -> Array:
         return self.target

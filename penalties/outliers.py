@@ -3,8 +3,10 @@
 import numpy as np
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, Matrix, dense
+from polarfit.penalties.arrays import Array, Matrix, dense, largest
 
+# One huge entry must not set the size against which the others are measured. This much over the median is ordinary.
+ORDINARY_SPREAD = 100.0
 # Outliers stand this far above the largest of the other entries.
 _JUMP = 1e4
 # If the others themselves span more than this, the column is a long tail, and has no bulk.
@@ -15,9 +17,20 @@ _DUST = 1e-13
 _SUSPECT, _SAMPLE = 30.0, 48
 
 
+def ordinary_top(sizes: Array) -> float:
+    """The greatest size, unless that is far above the median of those that are not 0."""
+    top = largest(sizes)
+    if 2 * np.count_nonzero(sizes > top / ORDINARY_SPREAD) >= np.count_nonzero(sizes):
+        return top
+    return ORDINARY_SPREAD * float(np.median(sizes[sizes != 0]))
+
+
 def outlying(values: Array) -> Array:
     """Which values belong to a minority that is far larger than all the others."""
-    sizes = np.sort(np.abs(values[values != 0]))
+    sizes = np.abs(values[values != 0])
+    if 2 * np.count_nonzero(sizes > sizes.max(initial=0) / _JUMP) > len(sizes):
+        return np.zeros(len(values), dtype=bool)
+    sizes.sort()
     upper = sizes[(len(sizes) - 1) // 2 :]
     jumps = np.flatnonzero(upper[1:] > _JUMP * upper[:-1])
     if len(jumps):
