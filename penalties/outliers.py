@@ -12,9 +12,15 @@ _JUMP = 1e4
 # If the others themselves span more than this, the column is a long tail, and has no bulk.
 _WIDEST_BULK = 1e5
 # Entries below this share of the largest may be the round-off of zeros. They are, if they are tiny in any units too.
-_DUST = 1e-13
+_DUST = 1e-12
 # A column is examined if its root mean square is this many times the geometric mean of a sample of its entries.
 _SUSPECT, _SAMPLE = 30.0, 48
+
+
+def without_dust(sizes: Array) -> Array:
+    """Magnitudes in the user's units, with 0 in place of those that look like the round-off of zeros."""
+    top = largest(sizes)
+    return np.where(sizes < min(_DUST * top, 1 / (top or 1.0)), 0.0, sizes)
 
 
 def ordinary_top(sizes: Array) -> float:
@@ -27,16 +33,15 @@ def ordinary_top(sizes: Array) -> float:
 
 def outlying(values: Array) -> Array:
     """Which values belong to a minority that is far larger than all the others."""
-    sizes = np.abs(values[values != 0])
+    sizes = without_dust(np.abs(values))
+    sizes = sizes[sizes != 0]
     if 2 * np.count_nonzero(sizes > sizes.max(initial=0) / _JUMP) > len(sizes):
         return np.zeros(len(values), dtype=bool)
     sizes.sort()
     upper = sizes[(len(sizes) - 1) // 2 :]
     jumps = np.flatnonzero(upper[1:] > _JUMP * upper[:-1])
-    if len(jumps):
-        bulk, top = upper[jumps[0]], upper[-1]
-        if bulk <= _WIDEST_BULK * upper[0] and not (bulk < _DUST * top and bulk * top < 1):
-            return np.abs(values) > bulk
+    if len(jumps) and upper[jumps[0]] <= _WIDEST_BULK * upper[0]:
+        return np.abs(values) > upper[jumps[0]]
     return np.zeros(len(values), dtype=bool)
 
 

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
 from polarfit.penalties.caching import cached_property
-from polarfit.penalties.outliers import ordinary_top
+from polarfit.penalties.outliers import ordinary_top, without_dust
 from polarfit.penalties.sizes import dense_within_limit
 from polarfit.penalties.solver.smooth import Conjugate, Smooth
 from polarfit.problems.design import Design
@@ -144,7 +144,7 @@ class Objective(Smooth):
         summands += np.abs(x[lead : self.size]) if self.intercept else 0
         # The round-off of one huge row is no excuse for an error in the variables that the other rows determine.
         data = self.loss.variance(self.predictor(x)) * summands
-        by_row = np.hstack([np.abs(self.residual(x, lag)), np.minimum(data, ordinary_top(data))])
+        by_row = np.hstack([np.abs(self.residual(x, lag)), np.minimum(data, ordinary_top(without_dust(data)))])
         both = self.absolute_forces(by_row, np.arange(len(self.norms)))
         if self.ridge:
             both[: self.design.width] += np.tile(self.ridge * np.abs(x[:lead]).reshape(-1, k), 2)

@@ -155,7 +155,7 @@ CALLS = {
         NO_WEIGHTS,
     ),
     "basis_pursuit": (
-        lambda d: d.slopes(pf.basis_pursuit(d.X, d.y + 3e6 * (d is CHANGES["level"]), PENALTY, 7 * d.y_unit).coef),
+        lambda d: d.slopes(pf.basis_pursuit(d.X, d.y + 3e6 * (d is CHANGES["level"]), PENALTY, 8 * d.y_unit).coef),
         NO_WEIGHTS,
     ),
     "hierarchical_lasso": (
@@ -167,7 +167,7 @@ CALLS = {
         NO_WEIGHTS,
     ),
     "complete_matrix": (
-        lambda d: pf.complete_matrix(d.X.mask(d.X > d.x_unit), 2 * d.x_unit).matrix.loc[range(N), NAMES] / d.x_unit,
+        lambda d: pf.complete_matrix(d.X.mask(d.x_unit < d.X), 2 * d.x_unit).matrix.loc[range(N), NAMES] / d.x_unit,
         NO_WEIGHTS,
     ),
     "penalized_matrix_decomposition": (lambda d: pf.penalized_matrix_decomposition(d.X, 4, 1.5).v[NAMES], NO_WEIGHTS),

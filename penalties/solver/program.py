@@ -8,7 +8,7 @@ import numpy as np
 from polarfit.penalties.arrays import Array, Matrix, largest, scale_rows
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.product import Factors, recession_cone
-from polarfit.penalties.outliers import ORDINARY_SPREAD, ordinary_top
+from polarfit.penalties.outliers import ORDINARY_SPREAD, ordinary_top, without_dust
 from polarfit.penalties.solver.certificate import ROUND_OFF, Rates
 from polarfit.penalties.solver.scaling import balance, cap_units, lopsided_entries, power_of_two
 from polarfit.penalties.solver.smooth import Smooth
@@ -144,7 +144,8 @@ class Program:
 
     @cached_property
     def _data_at_origin(self) -> Array:
-        return self._as_gradient(self.smooth.terms(np.zeros(self.lead))[1])
+        data = self.smooth.terms(np.zeros(self.lead))[1]
+        return self._as_gradient(np.zeros(self.lead) if data is None else without_dust(data))
 
     def sizes(self, x: Array, lag: Array | None = None) -> Sizes:
         natural_terms, natural_data = self.smooth.terms(self._lead(x), None if lag is None else self._lead(lag))
@@ -152,7 +153,10 @@ class Program:
         if natural_data is None:
             return Sizes(terms, np.ones(len(x)), max(largest(terms), self.least_dual_unit))
         data = self._as_gradient(natural_data)
-        usual = min(ORDINARY_SPREAD * max(ordinary_top(data), ordinary_top(self._data_at_origin) or 1.0), 1.0)
+        by_penalty = self.least_dual_unit if self.C.extents.any() else 0.0
+        usual = min(
+            ORDINARY_SPREAD * max(ordinary_top(data), ordinary_top(self._data_at_origin) or 1.0, by_penalty), 1.0
+        )
         resolution = np.where(self._data_at_origin > 0, np.minimum(ORDINARY_SPREAD * data, 1.0), usual)
         resolved = terms * (terms > ROUND_OFF * data) if lag is None else terms
         return Sizes(terms, resolution, max(ordinary_top(resolved), min(self.least_dual_unit, usual)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polarfit.penalties.arrays import Array, dense, largest
+from polarfit.penalties.arrays import EPS, Array, dense, largest
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import Face
 from polarfit.penalties.solver.certificate import PRICING_DAMPING, ROUND_OFF, Certificate, Evidence, certify
@@ -105,28 +105,39 @@ class Witness:
         with np.errstate(all="ignore"):
             return self.restriction.newton_step(self.point.x, multiplier, PRICING_DAMPING, self.dual_unit)[0]
 
+    @cached_property
+    def _remaining_step(self) -> Array:
+        return self._undamped_step(self.multiplier)
+
     def _newton_gain(self, _: int) -> float:
         """What the surplus buys along a barely damped Newton step.
 
         A variable with no loss meets a kink of the penalty within its own size, or that of the others' step.
         """
-        program, step = self.program, np.abs(self._undamped_step(self.multiplier))
+        try:
+            program, step = self.program, np.abs(self._remaining_step)
+        except ValueError:  # the face is past the size limit of Newton's method
+            return np.inf
         in_loss = largest(step[: program.lead]) if np.isfinite(program.smooth.least_value) else 0.0
         return float(self._evidence.surplus[0] @ np.minimum(step, 1 + np.abs(self.point.x) + in_loss))
 
     def _hidden_drift(self) -> float:
-        """How far the fit would move if the set were larger by round-off.
+        """How far the fit still moves in a barely damped Newton step, or would if the set were larger by round-off.
 
-        Where curved sets only touch, that is the square root of round-off, and the residuals cannot show it.
+        Where curved sets only touch, the error is a root of the residuals, and so they cannot show it.
         """
         program, C, (x, v, _) = self.program, self.program.C, self.point
         outward = self.t * (self.dual_sizes / np.maximum(C.block_max(self.t), 1e-300))[C.block]
-        step = np.nan_to_num(self._undamped_step(self.multiplier + ROUND_OFF * outward))
+        probe = np.nan_to_num(self._undamped_step(self.multiplier + 2 * EPS * outward))
         # The linear model holds for a step of about the variables' own size, and most of the move comes by then.
-        step /= max(1.0, largest(step) / (_TRUSTED_STEP * max(1.0, largest(x))))
+        probe /= max(1.0, largest(probe) / (_TRUSTED_STEP * max(1.0, largest(x))))
+        moves = dense(program.root(x, np.column_stack([probe, np.nan_to_num(self._remaining_step)])))
         size = max(1.0, largest(x[: program.lead]))
         growth = max(largest(x) / size, largest(v) / max(1.0, largest(C.extents)))
-        return max(largest(dense(program.root(x, step[:, None]))) / size, 10 * PRICING_DAMPING * growth)
+        # Near the apex, a misfit is an angle, and its square is how far inside the set the dual point may be.
+        angle = largest(self.image - self.t) / (largest(self.image) or 1.0)
+        near_apex = min(angle**2, largest(x[: program.lead]))
+        return max(largest(moves) / size, 10 * PRICING_DAMPING * growth, near_apex)
 
     @cached_property
     def certificate(self) -> Certificate:
