@@ -8,6 +8,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from polarfit.penalties.arrays import Array, Matrix, dense
 from polarfit.penalties.caching import cached_property
@@ -195,9 +196,15 @@ class NormalForm:
 
     def _null_space(self, most_dense: int) -> tuple[Matrix, bool]:
         felt = np.flatnonzero(~self.C.is_zero[self.C.block])
-        if self.separable:
-            free = np.flatnonzero(np.bincount(self.M.indices[felt], minlength=self.dim) == 0)
-            return Triplets(free, np.arange(len(free)), np.ones(len(free)), (self.dim, len(free))).tocsr(), True
+        alone = self.M.indptr[felt[np.diff(self.M.indptr)[felt] == 1]]
+        free = np.flatnonzero(np.bincount(self.M.indices[alone], minlength=self.M.shape[1])[: self.dim] == 0)
+        if self.separable or not len(free):
+            return Triplets(free, np.arange(len(free)), np.ones(len(free)), (self.M.shape[1], len(free))).tocsr(), True
+        if self.is_graph:
+            edges = self.M.indices.reshape(-1, 2)[felt].T
+            graph = sparse.coo_array((np.ones(len(felt), dtype=bool), edges), shape=(self.dim, self.dim))
+            count, piece = connected_components(graph, directed=False)
+            return Triplets.picking(piece, count).tocsr(), True
         basis, complete = null_space(self.M[felt], most_dense)
         return basis[:, np.unique(basis[: self.dim].indices)], complete
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, dense, frozen, scale_rows
+from polarfit.penalties.caching import cached_property
 from polarfit.penalties.outliers import outliers_by_column
 
 # The magnitudes of the columns are taken in slices of this many entries, so that no second copy of X is held.
@@ -52,6 +53,9 @@ class Design:
         if (lopsided := self._measure()).any():
             self._shift(lopsided)
             self._measure()
+        X = self.stored
+        one_each = self.is_sparse and X.nnz == self.rows == self.width and (X.data == 1).all()
+        self.is_identity = bool(one_each and (X.diagonal() == 1).all())
 
     def _measure(self) -> Array:
         """Set the means, scales and norms. Returns the columns whose mean dwarfs their spread."""
@@ -80,6 +84,7 @@ class Design:
         """The same stored matrix under other weights, or None if it would have to be shifted anew."""
         changed = copy.copy(self)
         changed.weights = weights
+        changed.__dict__.pop("_absolute", None)
         return None if self.extreme_rows is not None or changed._measure().any() else changed
 
     def _shift(self, columns: Array) -> None:
@@ -114,6 +119,8 @@ class Design:
             used = np.flatnonzero(np.diff(coef.indptr))
             return (self.stored[:, used] - self.centre[used]) @ coef[used]
         coef = coef / self.scale[:, None] if self.standardize else coef
+        if self.is_identity:
+            return coef.copy()
         used = np.flatnonzero(coef.any(axis=1))
         # Gathering a column costs about as much as this many products with it.
         gathering = 8 if self.is_sparse or self.stored.flags.f_contiguous else 30
@@ -123,34 +130,46 @@ class Design:
 
     def adjoint(self, residuals: Array) -> Array:
         """The transposed working columns times a matrix with a row for each observation."""
-        product = (residuals.T @ self.stored).T
+        product = residuals.copy() if self.is_identity else (residuals.T @ self.stored).T
         if self.centre.any():
             product -= self.centre[:, None] * residuals.sum(axis=0)
         if self.standardize:
             product /= self.scale[:, None]
         return product
 
-    def _magnitudes(self, which: Array) -> Iterator[tuple[slice, Matrix]]:
-        """The absolute values of some stored columns less their centres, a slice of `which` at a time."""
-        step = len(which) if self.is_sparse else _SLICE // self.rows
-        for first in range(0, len(which), max(step, 1)):
-            at = slice(first, first + max(step, 1))
-            part = self.stored if len(which[at]) == self.width else self.stored[:, which[at]]
-            yield at, abs(part) if self.is_sparse else np.abs(part - self.centre[which[at]])
+    @cached_property
+    def _absolute(self) -> Matrix | None:
+        """The magnitudes of the stored columns less their centres, if they are cheap to keep."""
+        if self.is_sparse:
+            return abs(self.stored) if (self.stored.data < 0).any() else self.stored
+        return np.abs(self.stored - self.centre) if self.stored.size <= _SLICE else None
+
+    def _magnitudes(self, which: Array) -> Iterator[tuple[slice, Array]]:
+        """The same for some of a large design's columns, a slice of `which` at a time."""
+        step = 1 + _SLICE // self.rows
+        for at in (slice(first, first + step) for first in range(0, len(which), step)):
+            yield at, np.abs(self.stored[:, which[at]] - self.centre[which[at]])
 
     def absolute_apply(self, coef: Array) -> Array:
         """abs(working columns) @ abs(coef)."""
-        used, total = np.flatnonzero(coef.any(axis=1)), np.zeros((self.rows, coef.shape[1]))
-        for at, part in self._magnitudes(used):
-            total += part @ np.abs(coef[used[at]] / self.scale[used[at], None])
-        return total
+        sizes = np.abs(coef / self.scale[:, None] if self.standardize else coef)
+        if self.is_identity or self._absolute is not None:
+            return sizes if self.is_identity else self._absolute @ sizes
+        used = np.flatnonzero(sizes.any(axis=1))
+        return sum(
+            (part @ sizes[used[at]] for at, part in self._magnitudes(used)), np.zeros((self.rows, coef.shape[1]))
+        )
 
-    def absolute_adjoint(self, sizes: Array, which: Array) -> Array:
-        """abs(working columns)' @ sizes, for the columns at increasing positions."""
-        total = np.empty((len(which), sizes.shape[1]))
-        for at, part in self._magnitudes(which):
-            total[at] = part.T @ sizes
-        return total / self.scale[which, None]
+    def absolute_adjoint(self, sizes: Array, which: Array | slice = slice(None)) -> Array:
+        """abs(working columns)' @ sizes, for some of the columns."""
+        if self.is_identity:
+            total = sizes[which]
+        elif self.is_sparse or (isinstance(which, slice) and self._absolute is not None):
+            total = self._absolute.T @ sizes if isinstance(which, slice) else self._absolute[:, which].T @ sizes
+        else:
+            parts = [part.T @ sizes for _, part in self._magnitudes(np.arange(self.width)[which])]
+            total = np.vstack([*parts, sizes[:0]])
+        return total / self.scale[which, None] if self.standardize else total
 
     def columns(self, which: Array | slice = slice(None), centre: Array | None = None) -> Array:
         """Dense working columns, less the given centres, and by default fully centred even when X is sparse."""

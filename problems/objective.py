@@ -132,23 +132,25 @@ class Objective(Smooth):
             gradient[: self.coef_count] += self.ridge * (x if lag is None else x + lag)[: self.coef_count]
         return gradient
 
-    def absolute_forces(self, sizes: Array, features: Array) -> Array:
-        """|X|' sizes for the features at increasing positions, where position p is the intercept."""
-        own = features[features < self.design.width]
-        found = self.design.absolute_adjoint(sizes, own)
-        return found if len(own) == len(features) else np.vstack([found, sizes.sum(axis=0)])
+    def absolute_forces(self, sizes: Array, features: Array | None = None) -> Array:
+        """|X|' sizes for the features at increasing positions, or all of them. Position p is the intercept."""
+        width = self.design.width
+        found = self.design.absolute_adjoint(sizes, slice(None) if features is None else features[features < width])
+        wanted = self.intercept and (features is None or features[-1] == width)
+        return np.vstack([found, sizes.sum(axis=0)]) if wanted else found
 
     def terms(self, x: Array, lag: Array | None = None) -> tuple[Array, Array]:
         k, lead = self.outputs, self.coef_count
         summands = self.design.absolute_apply(x[:lead].reshape(-1, k)) + self.loss.predictor_size
         summands += np.abs(x[lead : self.size]) if self.intercept else 0
         # The round-off of one huge row is no excuse for an error in the variables that the other rows determine.
-        data = self.loss.variance(self.predictor(x)) * summands
-        by_row = np.hstack([np.abs(self.residual(x, lag)), np.minimum(data, ordinary_top(without_dust(data)))])
-        both = self.absolute_forces(by_row, np.arange(len(self.norms)))
-        if self.ridge:
-            both[: self.design.width] += np.tile(self.ridge * np.abs(x[:lead]).reshape(-1, k), 2)
-        return both[:, :k].ravel(), both[:, k:].ravel()
+        data = summands * (self.loss.w if self.loss.is_quadratic else self.loss.variance(self.predictor(x)))
+        terms = self.absolute_forces(np.abs(self.residual(x, lag))).ravel()
+        data = self.absolute_forces(np.minimum(data, ordinary_top(without_dust(data)))).ravel()
+        if not self.ridge:
+            return terms, data
+        shrinkage = np.pad(self.ridge * np.abs(x[:lead]), (0, self.size - lead))
+        return terms + shrinkage, data + shrinkage
 
     @cached_property
     def _is_diagonal(self) -> bool:
@@ -160,7 +162,9 @@ class Objective(Smooth):
     def least_curvature(self, x: Array) -> Array:
         curvature = np.zeros(self.size)
         curvature[: self.coef_count] = self.ridge
-        if self._is_diagonal:
+        if self._is_diagonal and self.loss.is_quadratic:
+            curvature += np.repeat(self.norms**2, self.outputs)
+        elif self._is_diagonal:
             variance = self.loss.variance(self.predictor(x))
             curvature += (self.design.stored.power(2).T @ variance / self.design.scale[:, None] ** 2).ravel()
         elif self.loss.is_quadratic and self.design.centre is self.design.means:

@@ -27,7 +27,7 @@ class Intervals(Factor):
 
     @classmethod
     def repeat(cls, lower: float, upper: float, dim: int) -> Self:
-        return cls(np.full(dim, lower), np.full(dim, upper))
+        return cls(np.full(dim, lower, dtype=float), np.full(dim, upper, dtype=float))
 
     @classmethod
     def free(cls, dim: int) -> Self:

@@ -20,6 +20,7 @@ from polarfit.penalties.arrays import (
     as_vector,
     as_weights,
 )
+from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.labels import read
 from polarfit.penalties.named.groups import ball_product
 from polarfit.penalties.normal_form import Lowered
@@ -29,6 +30,7 @@ from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.by_name import Along, ByName, by_name, is_named, per_term, positions
 from polarfit.penalties.sets.display import brief
 from polarfit.penalties.sets.structure import Chain, LinearTrend, Structure
+from polarfit.penalties.triplets import Triplets
 
 
 def _incidence(tails: Array, heads: Array, dim: int) -> Matrix:
@@ -59,7 +61,10 @@ class _Differences(ConvexSet):
         self.structure = structure if dim > 1 + isinstance(structure, LinearTrend) else None
 
     def _lower(self) -> Lowered:
-        return _rows_between(*self._interval, self._build())._lower()
+        D = self._build()
+        if not D.shape[0]:
+            return Ball(self.dim, radius=0)._lower()
+        return Lowered(self.dim, Triplets.of(D), (Intervals.repeat(*self._interval, D.shape[0]),), True)
 
 
 def _chain(p: int, lower: float, upper: float) -> ConvexSet:

@@ -83,8 +83,8 @@ class Rates(NamedTuple):
 class Evidence(NamedTuple):
     """The optimality conditions at several points.
 
-    The first three have a row for each point, and may leave out variables whose imbalance is 0. The others have an
-    entry for each point.
+    The first three have a row for each point, and may leave out variables whose imbalance is 0. The next three have
+    an entry for each point, and the rest hold for all of them.
 
     Attributes:
         imbalance: abs(e).
@@ -101,10 +101,10 @@ class Evidence(NamedTuple):
     objective: Array
     headroom: Array
     scale: Array
-    slackness: Array | float = 0.0
-    drift: Array | float = 0.0
-    primal_infeasibility: Array | float = 0.0
-    dual_infeasibility: Array | float = 0.0
+    slackness: float = 0.0
+    drift: float = 0.0
+    primal_infeasibility: float = 0.0
+    dual_infeasibility: float = 0.0
 
     @property
     def stationarity(self) -> Array:
@@ -120,7 +120,7 @@ def price(surplus: Array, x: Array, rates: Rates, headroom: Array) -> Array:
     """A bound on what each row's surplus can buy, or inf if some variable has no rate."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         by_curvature = surplus * surplus / (2 * rates.curvature)
-        by_growth = np.where(rates.growth > 0, surplus / rates.growth * np.abs(headroom)[:, None], np.inf)
+        by_growth = surplus / rates.growth * (np.abs(headroom)[:, None] + 1e-300)
         curved = by_curvature <= by_growth
         linear = (surplus > 0) & ~curved
         return (
@@ -138,19 +138,22 @@ def certify(
     Where the rates do not price a row's surplus low enough, `newton_gain(row)` is asked what a Newton step on the face
     would gain. That is a local measure, so it counts only if it is negligible.
     """
-    columns = np.empty((6, len(evidence.x)))
-    columns[0], columns[3] = evidence.objective, evidence.stationarity
-    columns[4], columns[5] = evidence.primal_infeasibility, evidence.dual_infeasibility
-    # An overflow would shrink every ratio.
-    finite = np.isfinite(evidence.objective + evidence.terms.max(axis=1, initial=0.0))
-    feasible = finite & (columns[3:].max(axis=0) <= TOLERANCE)
-    surplus, allowed = evidence.surplus, TOLERANCE * evidence.scale - evidence.slackness
-    gains = price(surplus, evidence.x, rates, evidence.headroom) if surplus.any() else np.zeros(len(surplus))
-    if newton_gain is not None:
-        for row in np.flatnonzero(feasible & (allowed > 0) & ~(gains <= allowed)).tolist():
-            if (gain := newton_gain(row)) <= allowed[row]:
-                gains[row] = gain
-    columns[1] = np.where(feasible, evidence.slackness + gains, np.inf)
-    columns[2] = np.divide(columns[1], np.maximum(evidence.scale, 1e-300), out=columns[1].copy(), where=feasible)
-    columns[:2] *= unit
-    return [Certificate(*row) for row in columns.T.tolist()]
+    surplus = evidence.surplus
+    gains = price(surplus, evidence.x, rates, evidence.headroom).tolist() if surplus.any() else [0.0] * len(surplus)
+    objectives, scales = evidence.objective.tolist(), evidence.scale.tolist()
+    terms, others = (
+        evidence.terms.max(axis=1, initial=0.0),
+        (evidence.primal_infeasibility, evidence.dual_infeasibility),
+    )
+    found = []
+    for row, stationarity in enumerate(evidence.stationarity.tolist()):
+        gap, scale = math.inf, max(scales[row], 1e-300)
+        # An overflow would shrink every ratio.
+        if math.isfinite(objectives[row] + terms[row]) and all(r <= TOLERANCE for r in (stationarity, *others)):
+            gap = evidence.slackness + gains[row]
+            if newton_gain is not None and evidence.slackness < TOLERANCE * scale < gap:
+                local = evidence.slackness + newton_gain(row)
+                gap = local if local <= TOLERANCE * scale else gap
+        relative_gap = gap / scale if gap < math.inf else math.inf
+        found.append(Certificate(objectives[row] * unit, gap * unit, relative_gap, stationarity, *others))
+    return found

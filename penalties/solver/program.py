@@ -8,7 +8,7 @@ import numpy as np
 from polarfit.penalties.arrays import Array, Matrix, largest, scale_rows
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.product import Factors, recession_cone
-from polarfit.penalties.outliers import ORDINARY_SPREAD, ordinary_top, without_dust
+from polarfit.penalties.outliers import ORDINARY_SPREAD, ordinary_top
 from polarfit.penalties.solver.certificate import ROUND_OFF, Rates
 from polarfit.penalties.solver.scaling import balance, cap_units, lopsided_entries, power_of_two
 from polarfit.penalties.solver.smooth import Smooth
@@ -78,7 +78,6 @@ class Program:
     def in_value_units(self, size: float) -> "Program":
         """The same program, with the objective measured in about `size` of its present units."""
         changed = self.times(1 / float(power_of_two(size)))
-        changed.__dict__.pop("_data_at_origin", None)
         changed.value_unit *= float(power_of_two(size))
         return changed
 
@@ -135,29 +134,22 @@ class Program:
         return self.smooth.value(self._lead(x)) / self.value_unit
 
     def _as_gradient(self, natural: Array) -> Array:
-        scaled = np.zeros(len(self.units))
-        scaled[: self.lead] = natural * self.units[: self.lead] / self.value_unit
-        return scaled
+        scaled = natural * self.units[: self.lead]
+        scaled /= self.value_unit
+        return scaled if self.lead == len(self.units) else np.append(scaled, np.zeros(len(self.units) - self.lead))
 
     def gradient(self, x: Array, lag: Array | None = None) -> Array:
         return self._as_gradient(self.smooth.gradient(self._lead(x), None if lag is None else self._lead(lag)))
-
-    @cached_property
-    def _data_at_origin(self) -> Array:
-        data = self.smooth.terms(np.zeros(self.lead))[1]
-        return self._as_gradient(np.zeros(self.lead) if data is None else without_dust(data))
 
     def sizes(self, x: Array, lag: Array | None = None) -> Sizes:
         natural_terms, natural_data = self.smooth.terms(self._lead(x), None if lag is None else self._lead(lag))
         terms = self._as_gradient(natural_terms)
         if natural_data is None:
             return Sizes(terms, np.ones(len(x)), max(largest(terms), self.least_dual_unit))
-        data = self._as_gradient(natural_data)
+        data, given = self._as_gradient(natural_data), self._as_gradient(self.smooth.data_at_origin)
         by_penalty = self.least_dual_unit if self.C.extents.any() else 0.0
-        usual = min(
-            ORDINARY_SPREAD * max(ordinary_top(data), ordinary_top(self._data_at_origin) or 1.0, by_penalty), 1.0
-        )
-        resolution = np.where(self._data_at_origin > 0, np.minimum(ORDINARY_SPREAD * data, 1.0), usual)
+        usual = min(ORDINARY_SPREAD * max(ordinary_top(data), ordinary_top(given) or 1.0, by_penalty), 1.0)
+        resolution = np.where(given > 0, np.minimum(ORDINARY_SPREAD * data, 1.0), usual)
         resolved = terms * (terms > ROUND_OFF * data) if lag is None else terms
         return Sizes(terms, resolution, max(ordinary_top(resolved), min(self.least_dual_unit, usual)))
 

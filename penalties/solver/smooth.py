@@ -8,6 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, scale_rows
+from polarfit.penalties.caching import cached_property
+from polarfit.penalties.outliers import without_dust
 
 
 class Conjugate(NamedTuple):
@@ -34,6 +36,12 @@ class Smooth(ABC):
     def terms(self, x: Array, lag: Array | None = None) -> tuple[Array, Array | None]:
         """For each entry of the gradient, the total size of its terms, and that of the data behind them, if any."""
         return np.abs(self.gradient(x, lag)), None
+
+    @cached_property
+    def data_at_origin(self) -> Array:
+        """The data behind the gradient at 0, which no error of a solver can change."""
+        data = self.terms(np.zeros(len(self.units)))[1]
+        return np.zeros(len(self.units)) if data is None else without_dust(data)
 
     def least_curvature(self, x: Array) -> Array | float:
         """A diagonal that the Hessian exceeds near x."""

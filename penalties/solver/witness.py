@@ -5,7 +5,7 @@ import numpy as np
 from polarfit.penalties.arrays import EPS, Array, dense, largest
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import Face
-from polarfit.penalties.solver.certificate import PRICING_DAMPING, ROUND_OFF, Certificate, Evidence, certify
+from polarfit.penalties.solver.certificate import PRICING_DAMPING, ROUND_OFF, Certificate, Evidence, Rates, certify
 from polarfit.penalties.solver.program import Point, Program
 from polarfit.penalties.solver.restriction import Restriction
 
@@ -82,7 +82,7 @@ class Witness:
             objective=np.array([objective]),
             headroom=np.array([objective - program.smooth.least_value / program.value_unit]),
             scale=np.array([max(abs(objective), abs(penalty), self.dual_unit)]),
-            slackness=slackness,
+            slackness=float(slackness),
             drift=drift,
             primal_infeasibility=largest(np.maximum(C.block_max(misfit), C.domain_excess(self.t)) / image_size),
             dual_infeasibility=largest(C.excess(self.multiplier) / self.dual_sizes),
@@ -142,10 +142,10 @@ class Witness:
     @cached_property
     def certificate(self) -> Certificate:
         program, evidence = self.program, self._evidence
-        rates = program.rates(self.point.x)
+        rates = program.rates(self.point.x) if evidence.surplus.any() else Rates()
         (found,) = certify(evidence, rates, self._newton_gain, program.value_unit)
         if found.ok and program.C.may_touch:
-            evidence = evidence._replace(drift=np.maximum(evidence.drift, self._hidden_drift()))
+            evidence = evidence._replace(drift=max(evidence.drift, self._hidden_drift()))
             (found,) = certify(evidence, rates, self._newton_gain, program.value_unit)
         return found
 

@@ -79,7 +79,7 @@ class BlockNewton:
         step, residual = np.zeros(len(rays)), imbalance * active
         direction = precondition(residual)
         energy = first = residual @ direction
-        for iteration in range(min(500, 2 * np.count_nonzero(active) + 10)):  # past that, round-off has won
+        for iteration in range(min(500, 2 * int(active.sum()) + 10)):  # past that, round-off has won
             product = multiply(direction)
             if not (curvature := direction @ product) > 0:
                 return step if iteration else direction

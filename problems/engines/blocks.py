@@ -23,6 +23,8 @@ _SETTLED = 0.1 * TOLERANCE
 _LEAST_PIVOT = 1e-10
 # The most variables for which a dense Newton step is taken to price an imbalance.
 _MOST_PRICED = 3000
+# Below this many coefficients in a batch, dropping the idle ones costs more than it saves.
+_MANY_ENTRIES = 5000
 
 
 class Layout(NamedTuple):
@@ -198,24 +200,28 @@ def certify_product(blocks: Blocks, lams: Array, xs: Array, at: Evaluation) -> l
     objective, forces, variables = at.objective, at.forces, np.arange(xs.shape[1])
     curvature = at.objective.least_curvature(xs[0]) if objective.loss.is_quadratic else np.zeros(objective.size)
     with np.errstate(invalid="ignore", divide="ignore"):
-        if blocks.balls is None and xs.size > 5000:
+        if blocks.balls is None and xs.size > _MANY_ENTRIES:
             # A variable that is 0, with its force inside its interval at every lam, adds nothing.
             variables = np.flatnonzero(xs.any(axis=0) | near_bounds(lams, forces, blocks.lower, blocks.upper))
             blocks = blocks._replace(lower=blocks.lower[variables], upper=blocks.upper[variables])
             xs, forces = xs[:, variables], forces[:, variables]
         nearest = blocks.nearest_subgradients(lams, xs, forces)
         objectives, imbalance = at.values + np.einsum("ij,ij->i", nearest, xs), forces - nearest
-        kept = np.flatnonzero((imbalance.any(axis=0) | xs.any(axis=0)) & (variables < objective.size))
-        variables, xs, imbalance = variables[kept], xs[:, kept], imbalance[:, kept]
-        growth = np.nan_to_num(lams[:, None] * blocks.growth[kept], nan=np.inf, posinf=np.inf)
+        growth = times(lams[:, None], blocks.growth)
+        if xs.size > _MANY_ENTRIES or at.forces.shape[1] > objective.size:
+            kept = np.flatnonzero((imbalance.any(axis=0) | xs.any(axis=0)) & (variables < objective.size))
+            variables, xs, growth = variables[kept], xs[:, kept], growth[:, kept]
+            forces, nearest, imbalance = forces[:, kept], nearest[:, kept], imbalance[:, kept]
         # The size of a sum bounds that of its terms from below, which settles most variables with no pass over X.
-        sizes, terms = np.abs(imbalance), np.abs(forces[:, kept]) + np.abs(nearest[:, kept])
+        sizes, terms = np.abs(imbalance), np.abs(forces) + np.abs(nearest)
         if len(unsettled := np.flatnonzero((sizes > _SETTLED * terms).any(axis=0))):
             terms[:, unsettled] += _loss_terms(at, variables[unsettled])
         headroom = objectives - objective.least_value
         evidence = Evidence(xs, sizes, terms, objectives, headroom, np.maximum(np.abs(objectives), headroom))
-        ridges = (at.ridges - objective.ridge)[:, None] * (variables < objective.coef_count)
-        rates = Rates(curvature[variables] + ridges, growth)
+        rates = Rates(curvature[variables], growth)
+        if at.ridges.any():
+            ridges = (at.ridges - objective.ridge)[:, None] * (variables < objective.coef_count)
+            rates = Rates(rates.curvature + ridges, growth)
 
         def newton_gain(row: int) -> float:
             """Try a step on the variables that the penalty does not hold, and then one on all of the face."""
