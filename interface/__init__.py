@@ -35,11 +35,11 @@ from polarfit.inference.risk.degrees import (
 from polarfit.inference.risk.jacobian import jacobian, leverages
 from polarfit.inference.risk.noise import estimate_sigma
 from polarfit.inference.risk.tuning import Tuning, tune
-from polarfit.inference.testing.covariance import covariance_test
-from polarfit.inference.testing.kac_rice import TestResult, kac_rice_test
-from polarfit.inference.testing.resampling import Stability, multi_split, relaxed_fit, stability_selection
-from polarfit.inference.testing.selective import selective_intervals
-from polarfit.inference.testing.sequential import forward_stepwise, forward_stop, spacing_test
+from polarfit.inference.selection.covariance import covariance_test
+from polarfit.inference.selection.kac_rice import TestResult, kac_rice_test
+from polarfit.inference.selection.resampling import Stability, multi_split, relaxed_fit, stability_selection
+from polarfit.inference.selection.selective import selective_intervals
+from polarfit.inference.selection.sequential import forward_stepwise, forward_stop, spacing_test
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.named.coordinates import (
     adaptive_lasso,

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 from numba import extending
 from numba.core.caching import FunctionCache
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 # Sums may be reordered, so that they vectorize. Infinities and NaN keep their meaning.
@@ -19,34 +21,34 @@ class _OptionalCache(FunctionCache):
             super().save_overload(sig, data)
 
 
-def _compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def _compile(function: F, **options: Any) -> F:
     dispatcher = numba.njit(**_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # neither the installation nor the user's cache is writable
         dispatcher._cache = _OptionalCache(function)
     return dispatcher
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: F) -> F:
     return _compile(function)
 
 
-def vectorized(function: Callable[..., Any]) -> Callable[..., Any]:
+def vectorized(function: F) -> F:
     return _compile(function, fastmath=_REORDERED)
 
 
-def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+def inlined(function: F) -> F:
     return _compile(function, fastmath=_REORDERED, forceinline=True)
 
 
-def include(function: Callable[..., Any]) -> Callable[..., Any]:
+def include(function: F) -> F:
     """Let compiled code call a plain function."""
     return extending.register_jitable(**_OPTIONS)(function)
 
 
-def compiled_as(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled_as(function: F) -> Callable[[Callable[..., Any]], F]:
     """Have compiled code run the decorated loop wherever it calls the plain function."""
 
-    def register(loop: Callable[..., Any]) -> Callable[..., Any]:
+    def register(loop: Callable[..., Any]) -> F:
         options = _OPTIONS | {"fastmath": _REORDERED, "forceinline": True}
         extending.overload(function, jit_options=options, strict=False)(lambda *_: loop)
         return function

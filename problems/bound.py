@@ -9,8 +9,8 @@ import numpy as np
 from scipy.optimize import brentq
 
 from polarfit.penalties.arrays import EPS, largest
-from polarfit.penalties.conic_data import lower_level_cone
 from polarfit.penalties.errors import ConvergenceError
+from polarfit.penalties.lowering.conic_data import lower_level_cone
 from polarfit.penalties.solver.queries import fixed_last
 from polarfit.penalties.solver.solve import solve_certified
 from polarfit.problems.engines.finishing import finish

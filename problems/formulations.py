@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from polarfit.penalties.factors.product import Factors, recession_cone
-from polarfit.penalties.normal_form import NormalForm, multiply
+from polarfit.penalties.lowering.normal_form import NormalForm, multiply
 from polarfit.penalties.sizes import check_dense
 
 if TYPE_CHECKING:

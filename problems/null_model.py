@@ -13,10 +13,10 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from polarfit.penalties.arrays import Array, largest
-from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.lowering.conic_data import cvxpy_lock
 from polarfit.penalties.sets.structure import Chain, LinearTrend
 from polarfit.penalties.solver import queries
 from polarfit.penalties.solver.conic import run, solve_primal

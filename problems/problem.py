@@ -14,16 +14,16 @@ from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, as_count, as_flag, as_scale, as_weights
 from polarfit.penalties.caching import cached_property
-from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.labels import Labelled, in_order, is_default, pairs, read
-from polarfit.penalties.normal_form import NormalForm
+from polarfit.penalties.lowering.conic_data import cvxpy_lock
+from polarfit.penalties.lowering.normal_form import NormalForm
 from polarfit.penalties.provenance import chosen, source
+from polarfit.penalties.prox.plan import Plan, plan
 from polarfit.penalties.sets.algebra import product
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.structure import Structure
 from polarfit.penalties.sizes import MOST_DENSE
-from polarfit.penalties.solver.program import Point, Program
-from polarfit.penalties.solver.prox_plan import Plan, plan
+from polarfit.penalties.solver.program import Point, ScaledProgram
 from polarfit.problems import chunks, formulations, null_model, summaries
 from polarfit.problems.bound import solve_bound
 from polarfit.problems.data import check_rows, column_labels, labelled, read_matrix
@@ -334,11 +334,11 @@ class Problem:
         columns = np.where(M.indices < form.dim, M.indices, M.indices + extra)
         return sparse.csr_array((M.data, columns, M.indptr), shape=(M.shape[0], M.shape[1] + extra))
 
-    def program_for(self, form: NormalForm) -> Program:
-        return Program(self.objective, self.widened(form), form.C)
+    def program_for(self, form: NormalForm) -> ScaledProgram:
+        return ScaledProgram(self.objective, self.widened(form), form.C)
 
     @cached_property
-    def program(self) -> Program:
+    def program(self) -> ScaledProgram:
         return self.program_for(self.form)
 
     @cached_property

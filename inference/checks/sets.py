@@ -13,8 +13,8 @@ from polarfit.inference.arguments import require_function, require_set
 from polarfit.inference.checks.verdict import Verdict
 from polarfit.inference.risk.degrees import degrees_of_freedom
 from polarfit.penalties.arrays import Array, as_count, as_scale, largest
-from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import ConvergenceError
+from polarfit.penalties.lowering.conic_data import cvxpy_lock
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.custom import Atom
 from polarfit.penalties.solver.conic import run

@@ -13,8 +13,8 @@ from polarfit.inference.geometry.cones import require_cone, weighted_sums
 from polarfit.inference.geometry.faces import generators
 from polarfit.inference.geometry.monte_carlo import Effort
 from polarfit.inference.risk.degrees import observations, require_gaussian, residual_sum_of_squares
-from polarfit.inference.testing.free_part import ROUND_OFF, by_rows, free_fits, orthonormal, without
-from polarfit.inference.testing.kac_rice import TestResult
+from polarfit.inference.selection.free_part import ROUND_OFF, by_rows, free_fits, orthonormal, without
+from polarfit.inference.selection.kac_rice import TestResult
 from polarfit.penalties.arrays import Array, Matrix, as_scale, as_weights, largest
 from polarfit.penalties.labels import categories
 from polarfit.penalties.named.coordinates import nonnegative

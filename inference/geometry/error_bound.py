@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 from polarfit.inference.geometry.monte_carlo import Effort
 from polarfit.inference.geometry.noise_level import concentration_lam, concentration_terms, noise_problem
 from polarfit.penalties.arrays import Array, as_fraction, as_scale
-from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.spectral import SingularValueBall
 from polarfit.penalties.labels import flat, in_order
+from polarfit.penalties.lowering.conic_data import cvxpy_lock
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.decompositions import active_blocks
 from polarfit.penalties.sizes import check_dense

@@ -7,7 +7,7 @@ from scipy.optimize import nnls
 
 from polarfit.inference.geometry.monte_carlo import Sampler, face_polynomials
 from polarfit.penalties.arrays import Array, dense
-from polarfit.penalties.normal_form import NormalForm
+from polarfit.penalties.lowering.normal_form import NormalForm
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.solver.derivative import prox_root
 from polarfit.penalties.solver.restriction import RANK_TOLERANCE

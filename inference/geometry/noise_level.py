@@ -10,12 +10,12 @@ from polarfit.inference.arguments import require_set
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry.bodies import gaussian_width
 from polarfit.inference.geometry.monte_carlo import Effort, chunk_of, draw
-from polarfit.inference.testing.maximizer import ProductGeometry, residualized
+from polarfit.inference.selection.maximizer import ProductGeometry, residualized
 from polarfit.penalties.arrays import Array, as_fraction, as_scale
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.spectral import SingularValueBall
-from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.decompositions import FromLowered

@@ -6,13 +6,13 @@ from scipy.sparse.linalg import LinearOperator
 
 from polarfit.inference.arguments import require_fit
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows, times
+from polarfit.penalties.linalg.triplets import Triplets
+from polarfit.penalties.prox.plan import Plan
 from polarfit.penalties.sets.structure import Chain
 from polarfit.penalties.solver.derivative import hat_root
-from polarfit.penalties.solver.prox_plan import Plan
 from polarfit.penalties.solver.restriction import (
     independent_rows,
 )
-from polarfit.penalties.triplets import Triplets
 from polarfit.problems.engines.blocks import Blocks
 from polarfit.problems.fit import Fit
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.caching import cached_property
-from polarfit.penalties.triplets import Triplets
+from polarfit.penalties.linalg.triplets import Triplets
 
 # Curvatures are clipped to this range, beyond which they are 0 or infinite to working precision.
 STIFFEST, SOFTEST = 1e-30, 1e30

@@ -11,7 +11,7 @@ from scipy import sparse
 from polarfit.penalties.arrays import Array, Matrix
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import Face, Factor, as_rows
-from polarfit.penalties.triplets import Triplets
+from polarfit.penalties.linalg.triplets import Triplets
 
 
 class Cone(Factor):

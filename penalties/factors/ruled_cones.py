@@ -16,7 +16,7 @@ from scipy.special import expit
 from polarfit.penalties.arrays import Array, Matrix
 from polarfit.penalties.factors.base import SOFTEST, STIFFEST, Face
 from polarfit.penalties.factors.cones import Cone
-from polarfit.penalties.triplets import Triplets
+from polarfit.penalties.linalg.triplets import Triplets
 
 _FAR = 1e40
 

@@ -8,8 +8,8 @@ from scipy.optimize import isotonic_regression
 
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.factors.base import Face, Factor
+from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.sizes import MOST_IN_CVXPY, check_dense
-from polarfit.penalties.triplets import Triplets
 
 
 def _descending(t: Array) -> Array:

@@ -10,8 +10,8 @@ from scipy import linalg
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.factors.base import SOFTEST, Face, Factor
 from polarfit.penalties.factors.cones import Cone
+from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.sizes import check_semidefinite
-from polarfit.penalties.triplets import Triplets
 
 # A face is a dense square matrix with this many rows.
 LARGEST_FACE = 3600

@@ -22,15 +22,15 @@ from polarfit.penalties.arrays import (
 )
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.labels import read
+from polarfit.penalties.linalg.triplets import Triplets
+from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.named.groups import ball_product
-from polarfit.penalties.normal_form import Lowered
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.atoms import Ball, Box
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.by_name import Along, ByName, by_name, is_named, per_term, positions
 from polarfit.penalties.sets.display import brief
 from polarfit.penalties.sets.structure import Chain, LinearTrend, Structure
-from polarfit.penalties.triplets import Triplets
 
 
 def _incidence(tails: Array, heads: Array, dim: int) -> Matrix:

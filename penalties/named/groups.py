@@ -12,14 +12,14 @@ from polarfit.penalties.arrays import Array, as_count, as_indices, as_scale, as_
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.labels import categories, read, read_named
+from polarfit.penalties.linalg.triplets import Triplets
+from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.named.coordinates import lasso
-from polarfit.penalties.normal_form import Lowered
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.by_name import Along, ByName, by_name, is_named, per_term, positions
 from polarfit.penalties.sets.decompositions import FromLowered
 from polarfit.penalties.sets.display import brief
-from polarfit.penalties.triplets import Triplets
 
 
 def ball_product(sizes: Array, radii: Array) -> ConvexSet:

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, as_scale
-from polarfit.penalties.conic_data import lower_hull, lower_polar
 from polarfit.penalties.factors.product import recession_cone
-from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.lowering.conic_data import lower_hull, lower_polar
+from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.provenance import source
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.display import latex_number, listing

@@ -13,7 +13,7 @@ from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.lq_ball import LqBall
 from polarfit.penalties.factors.sorted_ball import SortedBall
 from polarfit.penalties.factors.spectral import SemidefiniteCone, SingularValueBall
-from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.by_name import Along, by_name
 from polarfit.penalties.sets.display import brief, latex_number

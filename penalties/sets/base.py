@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from polarfit.penalties.arrays import Array, Matrix, as_array, as_scale
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.labels import flat_labels, is_default, read
-from polarfit.penalties.normal_form import Lowered, NormalForm
+from polarfit.penalties.lowering.normal_form import Lowered, NormalForm
 from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.sets.structure import Structure
 from polarfit.penalties.solver import batch, queries

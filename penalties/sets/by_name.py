@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from polarfit.penalties.labels import Labelled, in_order, is_default, read_named
-from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.sets.base import ConvexSet
 
 

@@ -8,10 +8,10 @@ import cvxpy as cp
 import numpy as np
 
 from polarfit.penalties.arrays import Array, as_count, as_vector
-from polarfit.penalties.audit import exact_constraints, exact_expression
 from polarfit.penalties.caching import cached_property
-from polarfit.penalties.conic_data import conic_data, cvxpy_lock, lower_epigraph, lower_membership
-from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.lowering.audit import exact_constraints, exact_expression
+from polarfit.penalties.lowering.conic_data import conic_data, cvxpy_lock, lower_epigraph, lower_membership
+from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.decompositions import FromLowered
 

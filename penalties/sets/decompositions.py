@@ -9,9 +9,9 @@ from polarfit.penalties.arrays import Array
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.lq_ball import LqBall
-from polarfit.penalties.normal_form import Lowered, NormalForm
+from polarfit.penalties.linalg.triplets import Triplets
+from polarfit.penalties.lowering.normal_form import Lowered, NormalForm
 from polarfit.penalties.sets.base import ConvexSet, ProductForm, Split
-from polarfit.penalties.triplets import Triplets
 
 
 class FromLowered(ConvexSet):

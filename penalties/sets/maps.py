@@ -8,7 +8,7 @@ from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, as_count, as_indices, as_matrix
 from polarfit.penalties.labels import read
-from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.sets.algebra import latex_operand, operand
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.by_name import Along, ByName, by_name, positions

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from polarfit.penalties.arrays import as_matrix, as_vector
 from polarfit.penalties.labels import read, square
-from polarfit.penalties.quadratic import semidefinite_root
+from polarfit.penalties.lowering.quadratic import semidefinite_root
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.atoms import Ball, Box, Orthant
 from polarfit.penalties.sets.by_name import Along, by_name, per_term

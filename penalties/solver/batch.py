@@ -12,11 +12,11 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, dense, largest
-from polarfit.penalties.conic_data import cvxpy_lock, lower_polar
 from polarfit.penalties.factors.base import Factor
-from polarfit.penalties.normal_form import NormalForm
+from polarfit.penalties.lowering.conic_data import cvxpy_lock, lower_polar
+from polarfit.penalties.lowering.normal_form import NormalForm
 from polarfit.penalties.solver import queries
-from polarfit.penalties.solver.program import Program
+from polarfit.penalties.solver.program import ScaledProgram
 from polarfit.penalties.solver.smooth import Distance
 
 _STEP, _SOFTNESS = 1e-6, 1e-6
@@ -33,7 +33,7 @@ def _cones(dims: Any) -> list[Any]:
     ]
 
 
-def _solve_each(program: Program, targets: Array, offsets: Array) -> Iterator[tuple[str, float, Array, Array]]:
+def _solve_each(program: ScaledProgram, targets: Array, offsets: Array) -> Iterator[tuple[str, float, Array, Array]]:
     """min 0.5 ||x[:lead] - target||^2 + h_C(M x + offset) for each row: the status, h, x and the multiplier."""
     (rows, count), lead = program.M.shape, program.lead
     with cvxpy_lock:
@@ -97,7 +97,7 @@ def projections(form: NormalForm, points: Array, derivative: bool = False) -> tu
         if derivative:
             spectra[:, : form.C.dim] = np.linalg.eigvalsh(_block_jacobians(form.C, w))
         return form.C.project(w) @ form.A, spectra.round(5).clip(0, 1)
-    program = Program(Distance.euclidean(np.zeros(form.dim), 1.0), form.M, form.C)
+    program = ScaledProgram(Distance.euclidean(np.zeros(form.dim), 1.0), form.M, form.C)
     xs, vs = np.empty((len(points), len(program.units))), np.empty((len(points), form.C.dim))
     for row, (status, _, x, v) in enumerate(_solve_each(program, points, np.zeros(vs.shape))):
         xs[row], vs[row] = x, v

@@ -6,10 +6,10 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.lowering.conic_data import cvxpy_lock
 from polarfit.penalties.solver.background import solve_in_background
-from polarfit.penalties.solver.program import Point, Program
+from polarfit.penalties.solver.program import Point, ScaledProgram
 
 MOST_ENTRIES, LARGEST_SIDE = 20_000_000, 150
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -45,7 +45,7 @@ def run(problem: cp.Problem, solver: str = "CLARABEL") -> str:
     return str(problem.status)
 
 
-def _check_size(program: Program) -> None:
+def _check_size(program: ScaledProgram) -> None:
     """Refuse, before anything is built, what an interior-point method would need tens of gigabytes for."""
     entries, side = program.smooth.entries + program.M.nnz, max(f.matrix_side for f in program.C.factors)
     if entries > MOST_ENTRIES or max(side, program.smooth.matrix_side) > LARGEST_SIDE:
@@ -55,12 +55,12 @@ def _check_size(program: Program) -> None:
         )
 
 
-def _objective_unit(program: Program) -> float:
+def _objective_unit(program: ScaledProgram) -> float:
     """Midway between the loss and a small penalty, so that the solver's tolerance resolves both."""
     return float(np.sqrt(np.clip(program.C.extents.max(), 1e-12, 1.0))) if program.C.extents.any() else 1.0
 
 
-def _capped(program: Program) -> Program:
+def _capped(program: ScaledProgram) -> ScaledProgram:
     """Very wide blocks act as constraints, and slightly narrower ones give the solver the same face."""
     extents = program.C.extents
     reach = 1e4 * max(1, len(program.units)) ** 2
@@ -69,7 +69,7 @@ def _capped(program: Program) -> Program:
     return program.with_factors(program.C.scaled(by)) if program.C.holds_origin else program
 
 
-def solve_primal(program: Program, solver: str = "CLARABEL") -> tuple[Point | None, str]:
+def solve_primal(program: ScaledProgram, solver: str = "CLARABEL") -> tuple[Point | None, str]:
     """Minimize over x. The multiplier of t = M x + offset is v."""
     _check_size(program)
     unit = _objective_unit(program)
@@ -88,7 +88,7 @@ def solve_primal(program: Program, solver: str = "CLARABEL") -> tuple[Point | No
     return Point(x.value, unit * np.reshape(link.dual_value, -1)), status
 
 
-def solve_dual(program: Program, solver: str = "CLARABEL") -> tuple[Point | None, str]:
+def solve_dual(program: ScaledProgram, solver: str = "CLARABEL") -> tuple[Point | None, str]:
     """Maximize over v in C, using membership alone. The multiplier of stationarity is x."""
     _check_size(program)
     with cvxpy_lock:

@@ -5,7 +5,7 @@ from scipy import linalg, sparse
 
 from polarfit.penalties.arrays import Array, Matrix, dense, largest
 from polarfit.penalties.factors.base import Factor
-from polarfit.penalties.normal_form import NormalForm
+from polarfit.penalties.lowering.normal_form import NormalForm
 from polarfit.penalties.solver.queries import moreau_witness
 from polarfit.penalties.solver.restriction import RANK_TOLERANCE, check_dense_size
 from polarfit.penalties.solver.witness import Witness

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import EPS, Array, largest
-from polarfit.penalties.solver.linear import solve_saddle
+from polarfit.penalties.linalg.saddle import solve_saddle
 from polarfit.penalties.solver.program import Point
 from polarfit.penalties.solver.restriction import row_steps
 from polarfit.penalties.solver.witness import Witness

@@ -8,11 +8,11 @@ import numpy as np
 from polarfit.penalties.arrays import Array, Matrix, largest, scale_rows
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.product import Factors, recession_cone
+from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.outliers import ORDINARY_SPREAD, ordinary_top
 from polarfit.penalties.solver.certificate import ROUND_OFF, Rates
 from polarfit.penalties.solver.scaling import balance, cap_units, lopsided_entries, power_of_two
 from polarfit.penalties.solver.smooth import Smooth
-from polarfit.penalties.triplets import Triplets
 
 
 class Point(NamedTuple):
@@ -41,7 +41,7 @@ class Sizes(NamedTuple):
     dual_unit: float
 
 
-class Program:
+class ScaledProgram:
     """f acts on the leading variables. Attributes and methods are in the scaled units, unless they say so."""
 
     def __init__(
@@ -69,30 +69,30 @@ class Program:
         self.value_unit = float(power_of_two(value_unit or largest(C.extents * block_units)))
         self.C = C.scaled(block_units / self.value_unit)
 
-    def with_factors(self, C: Factors) -> "Program":
+    def with_factors(self, C: Factors) -> "ScaledProgram":
         changed = copy.copy(self)
         changed.__dict__.pop("least_dual_unit", None)
         changed.C = C
         return changed
 
-    def in_value_units(self, size: float) -> "Program":
+    def in_value_units(self, size: float) -> "ScaledProgram":
         """The same program, with the objective measured in about `size` of its present units."""
         changed = self.times(1 / float(power_of_two(size)))
         changed.value_unit *= float(power_of_two(size))
         return changed
 
-    def times(self, number: float) -> "Program":
+    def times(self, number: float) -> "ScaledProgram":
         """The program with number * C in place of C, in the same units."""
         return self.with_factors(self.C.scaled(np.full(len(self.C.sizes), number)))
 
-    def at(self, lam: float) -> "Program":
+    def at(self, lam: float) -> "ScaledProgram":
         """The program with lam * C in place of C, in units that suit it. At lam = 0 unbounded directions stay."""
         if lam == 0:
             return self.with_factors(Factors([recession_cone(factor) for factor in self.C.factors]))
         if self._lopsided is None:
             return self.times(lam)
         units = cap_units(self._lopsided, lam * self.C.extents, self.units)[: self.lead]
-        return Program(self.smooth, *self._given, units).times(lam)
+        return ScaledProgram(self.smooth, *self._given, units).times(lam)
 
     @cached_property
     def finest(self) -> Array:

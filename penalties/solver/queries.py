@@ -4,13 +4,13 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, largest
-from polarfit.penalties.conic_data import lower_level_cone
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.factors.product import Factors, generated_cone
-from polarfit.penalties.normal_form import Lowered, NormalForm
+from polarfit.penalties.lowering.conic_data import lower_level_cone
+from polarfit.penalties.lowering.normal_form import Lowered, NormalForm
 from polarfit.penalties.outliers import outlying
-from polarfit.penalties.solver.program import Point, Program
-from polarfit.penalties.solver.prox_plan import plan
+from polarfit.penalties.prox.plan import plan
+from polarfit.penalties.solver.program import Point, ScaledProgram
 from polarfit.penalties.solver.smooth import Distance, Linear, Smooth
 from polarfit.penalties.solver.solve import polish, solve_certified
 from polarfit.penalties.solver.witness import Witness
@@ -18,10 +18,10 @@ from polarfit.penalties.solver.witness import Witness
 _EMPTY = "the set is empty"
 
 
-def support_program(form: NormalForm, b: Array) -> Program:
+def support_program(form: NormalForm, b: Array) -> ScaledProgram:
     """min over z of h_C(A b + B z). Its multiplier gives the point A'v of K that attains the support."""
     size = abs(form.A) @ np.full(form.dim, largest(b) or 1.0)
-    return Program(Linear(np.zeros(0)), form.B, form.C, form.A @ b, size)
+    return ScaledProgram(Linear(np.zeros(0)), form.B, form.C, form.A @ b, size)
 
 
 def minimize_parts(form: NormalForm, b: Array) -> Witness | None:
@@ -45,7 +45,7 @@ def support(form: NormalForm, b: Array) -> float:
     return np.inf if (form.C.domain_excess(t) > round_off).any() else form.C.support(t)
 
 
-def fixed_last(lowered: Lowered, smooth: Smooth, value: float) -> tuple[Program, Array]:
+def fixed_last(lowered: Lowered, smooth: Smooth, value: float) -> tuple[ScaledProgram, Array]:
     """min f(b) + h(b, value), and the row that reads from v the derivative of that minimum in `value`.
 
     f may have further variables after b, on which h does not depend.
@@ -54,7 +54,7 @@ def fixed_last(lowered: Lowered, smooth: Smooth, value: float) -> tuple[Program,
     column = form.M[:, [count]].toarray().ravel()
     further = sparse.csr_array((form.C.dim, len(smooth.units) - count))
     M = sparse.hstack([form.M[:, :count], further, form.B], format="csr")
-    return Program(smooth, M, form.C, value * column), column
+    return ScaledProgram(smooth, M, form.C, value * column), column
 
 
 def gauge(form: NormalForm, u: Array) -> float:
@@ -86,13 +86,13 @@ def generated_form(form: NormalForm) -> NormalForm:
 
 def reach(form: NormalForm) -> float:
     """The order of magnitude of the set's bounded part."""
-    program = Program(Distance.euclidean(np.zeros(form.dim), 1.0), form.M, form.C)
+    program = ScaledProgram(Distance.euclidean(np.zeros(form.dim), 1.0), form.M, form.C)
     return largest(program.C.extents)
 
 
 def moreau_witness(form: NormalForm, point: Array, scale: float = 1.0, start: Point | None = None) -> Witness:
     size = max(largest(point), 0.0 if form.holds_origin else scale * reach(form)) or 1.0
-    program = Program(Distance.euclidean(point, size), form.M, form.C).at(scale)
+    program = ScaledProgram(Distance.euclidean(point, size), form.M, form.C).at(scale)
     if start is not None and (witness := polish(program, program.from_natural(start), on_face=True)).certificate.ok:
         return witness
     try:

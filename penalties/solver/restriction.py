@@ -5,9 +5,9 @@ from scipy import linalg, sparse
 
 from polarfit.penalties.arrays import Array, Matrix, dense
 from polarfit.penalties.factors.base import Face
-from polarfit.penalties.solver.linear import solve_saddle
-from polarfit.penalties.solver.program import Program
-from polarfit.penalties.solver.ties import Ties
+from polarfit.penalties.linalg.saddle import solve_saddle
+from polarfit.penalties.linalg.ties import Ties
+from polarfit.penalties.solver.program import ScaledProgram
 
 RANK_TOLERANCE = 1e-11
 DENSE_ENTRIES = 50_000_000
@@ -21,7 +21,7 @@ def check_dense_size(height: int, width: int) -> None:
         )
 
 
-def row_steps(face: Face, program: Program, steps: Array) -> Array:
+def row_steps(face: Face, program: ScaledProgram, steps: Array) -> Array:
     """The step of the block in which each of the face's rows lies."""
     found = np.ones(face.rows.shape[0])
     found[face.rows.row] = steps[program.C.block[face.rows.column]]
@@ -39,7 +39,7 @@ def independent_rows(matrix: Matrix) -> bool:
 class Restriction:
     """Zeros and ties are substituted out. `G` holds the other rows of the face, in the remaining variables."""
 
-    def __init__(self, program: Program, face: Face, steps: Array) -> None:
+    def __init__(self, program: ScaledProgram, face: Face, steps: Array) -> None:
         self.program, self.face = program, face
         self.rows = face.rows.tocsr()
         self._full_G = self.rows @ program.M

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import spsolve
 
 from polarfit.penalties.arrays import Array, Matrix
 from polarfit.penalties.factors.base import Factor
-from polarfit.penalties.triplets import Triplets
+from polarfit.penalties.linalg.triplets import Triplets
 
 
 def power_of_two(values: ArrayLike) -> Array:

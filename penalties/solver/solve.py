@@ -7,7 +7,7 @@ from polarfit.penalties.solver.certificate import TOLERANCE
 from polarfit.penalties.solver.conic import solve_primal
 from polarfit.penalties.solver.multipliers import multiplier_step
 from polarfit.penalties.solver.newton import newton
-from polarfit.penalties.solver.program import Point, Program
+from polarfit.penalties.solver.program import Point, ScaledProgram
 from polarfit.penalties.solver.snapping import snapped
 from polarfit.penalties.solver.witness import Witness
 
@@ -16,7 +16,9 @@ SETTLED = 1e-13
 _STIFFNESS = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e6, 1e12, 1e8)
 
 
-def polish(program: Program, start: Point | None, rounds: int = len(_STIFFNESS), on_face: bool = False) -> Witness:
+def polish(
+    program: ScaledProgram, start: Point | None, rounds: int = len(_STIFFNESS), on_face: bool = False
+) -> Witness:
     """The best point that Newton's method reaches from `start`, helped to the right face if it must be.
 
     A start that is `on_face` already has exact zeros and ties, so it is kept if it is accurate.
@@ -56,7 +58,7 @@ def failure(witness: Witness, task: str, cause: str = "") -> str:
     return f"{task} could not be certified. The solver stopped at a point, and {shortfall}.{cause}"
 
 
-def solve_certified(program: Program, task: str, solvable: bool = False) -> Witness:
+def solve_certified(program: ScaledProgram, task: str, solvable: bool = False) -> Witness:
     """Solve through CVXPY and polish. Unless known to be `solvable`, the program may be found to have no solution."""
     start, status = solve_primal(program)
     if status in ("infeasible", "unbounded") and not solvable:

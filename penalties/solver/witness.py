@@ -6,7 +6,7 @@ from polarfit.penalties.arrays import EPS, Array, dense, largest
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import Face
 from polarfit.penalties.solver.certificate import PRICING_DAMPING, ROUND_OFF, Certificate, Evidence, Rates, certify
-from polarfit.penalties.solver.program import Point, Program
+from polarfit.penalties.solver.program import Point, ScaledProgram
 from polarfit.penalties.solver.restriction import Restriction
 
 # A part of M x this small, relative to the dual side, cannot be told from a kink of the penalty.
@@ -25,7 +25,7 @@ class Witness:
     The point is optimal when t = M x + offset and the multiplier cancels the gradient.
     """
 
-    def __init__(self, program: Program, point: Point) -> None:
+    def __init__(self, program: ScaledProgram, point: Point) -> None:
         self.program, self.point = program, point
         C = program.C
         self.image, self.gradient = program.image(point.x), program.gradient(point.x, point.lag)

@@ -9,10 +9,10 @@ import numpy as np
 from polarfit.penalties.arrays import Array, dense, largest, times
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
-from polarfit.penalties.normal_form import NormalForm
+from polarfit.penalties.linalg.saddle import cholesky, cholesky_solve
+from polarfit.penalties.linalg.triplets import Triplets
+from polarfit.penalties.lowering.normal_form import NormalForm
 from polarfit.penalties.solver.certificate import TOLERANCE, Certificate, Evidence, Rates, certify, price
-from polarfit.penalties.solver.linear import cholesky, cholesky_solve
-from polarfit.penalties.triplets import Triplets
 
 if TYPE_CHECKING:
     from polarfit.problems.objective import Objective

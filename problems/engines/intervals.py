@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from polarfit.penalties.arrays import Array, times
+from polarfit.penalties.prox.plan import Plan
 from polarfit.penalties.solver.program import Point
-from polarfit.penalties.solver.prox_plan import Plan
 from polarfit.problems.engines.models import Factored
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
-from polarfit.penalties.solver.linear import cholesky
+from polarfit.penalties.linalg.saddle import cholesky
 from polarfit.problems.engines.kernels import active_set, sweeps
 
 if TYPE_CHECKING:

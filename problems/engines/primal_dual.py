@@ -10,15 +10,15 @@ import numpy as np
 from polarfit.penalties.arrays import Array, Matrix, largest
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.linalg.systems import system_for
+from polarfit.penalties.linalg.ties import Ties
 from polarfit.penalties.solver.certificate import TOLERANCE
-from polarfit.penalties.solver.program import Point, Program
-from polarfit.penalties.solver.ties import Ties
+from polarfit.penalties.solver.program import Point, ScaledProgram
 from polarfit.penalties.solver.witness import Witness
 from polarfit.problems.engines.kernels import blockwise
-from polarfit.problems.engines.systems import system_for
 
 
-def _bounds(program: Program) -> blockwise.Bounds:
+def _bounds(program: ScaledProgram) -> blockwise.Bounds:
     C, ends = program.C, []
     for factor in C.factors:
         assert isinstance(factor, Intervals | Balls)
@@ -28,11 +28,11 @@ def _bounds(program: Program) -> blockwise.Bounds:
     return np.append(C.starts, C.dim), lower, upper, reach
 
 
-def _entry_starts(program: Program) -> Array:
+def _entry_starts(program: ScaledProgram) -> Array:
     return program.M.indptr[np.append(program.C.starts, program.C.dim)].astype(np.intp)
 
 
-def suits(program: Program) -> bool:
+def suits(program: ScaledProgram) -> bool:
     """Whether the set is of the right kind, and its blocks are small enough to list their curvature by entries."""
     right_kind = all(isinstance(factor, Intervals | Balls) for factor in program.C.factors)
     return right_kind and 0 < np.sum(np.diff(_entry_starts(program)) ** 2) <= 3e7
@@ -41,7 +41,7 @@ def suits(program: Program) -> bool:
 class PrimalDual:
     """What all lams share: the loss's Hessian H + root'root, and where each part of the Newton matrix is stored."""
 
-    def __init__(self, program: Program, H: Matrix, root: Array) -> None:
+    def __init__(self, program: ScaledProgram, H: Matrix, root: Array) -> None:
         M, starts, count = program.M, _entry_starts(program), H.shape[0]
         pairs = blockwise.entry_pairs(starts, M.indices.astype(np.intp), int(np.sum(np.diff(starts) ** 2)))
         self._rows = np.repeat(np.arange(M.shape[0], dtype=np.uint32), np.diff(M.indptr))[pairs]
@@ -61,14 +61,14 @@ class PrimalDual:
                 break
         return step
 
-    def _witness(self, program: Program, x: Array, v: Array) -> Witness:
+    def _witness(self, program: ScaledProgram, x: Array, v: Array) -> Witness:
         """With a diagonal Hessian, the lag that cancels the imbalance is at hand."""
         witness = Witness(program, Point(x, v))
         if not self._least_curvature or len(self._root):
             return witness
         return Witness(program, Point(x, v, -witness.imbalance / self._H.diagonal()))
 
-    def solve(self, program: Program, start: Point, goal: float) -> Point | None:
+    def solve(self, program: ScaledProgram, start: Point, goal: float) -> Point | None:
         """A point whose error is near the goal, with exact ties unless that is rough. None if it does not settle."""
         M, MT, bounds, (x, v, _) = program.M, program.MT, _bounds(program), start
         starts, reach, model = bounds[0], bounds[3][program.C.block], np.empty((3, program.C.dim))

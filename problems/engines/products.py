@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from polarfit.penalties.arrays import Array
-from polarfit.penalties.solver.linear import cholesky
+from polarfit.penalties.linalg.saddle import cholesky
 from polarfit.problems.design import Design
 from polarfit.problems.engines.blocks import evaluate
 from polarfit.problems.engines.product_path import Batch, ProductPath, gram_path

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from polarfit.penalties.arrays import Array, largest
+from polarfit.penalties.prox.plan import Plan
 from polarfit.penalties.solver.program import Point
-from polarfit.penalties.solver.prox_plan import Plan
 from polarfit.problems.objective import Objective
 
 if TYPE_CHECKING:

@@ -9,17 +9,19 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, dense, largest
-from polarfit.penalties.solver.program import Point, Program
+from polarfit.penalties.solver.program import Point, ScaledProgram
 from polarfit.problems.engines.primal_dual import PrimalDual, suits
 
 if TYPE_CHECKING:
     from polarfit.problems.problem import Problem
 
 _MOST_STORED = 200_000_000
-_models: WeakKeyDictionary[Program, PrimalDual | None] = WeakKeyDictionary()  # a squared loss has one for all lams
+_models: WeakKeyDictionary[ScaledProgram, PrimalDual | None] = (
+    WeakKeyDictionary()
+)  # a squared loss has one for all lams
 
 
-def _model_at(problem: Problem, program: Program, x: Array) -> PrimalDual | None:
+def _model_at(problem: Problem, program: ScaledProgram, x: Array) -> PrimalDual | None:
     """The engine for the loss's quadratic model at x, unless its matrices would be too large."""
     objective, count = problem.objective, len(x)
     units = program.units / np.sqrt(program.value_unit)
@@ -39,7 +41,7 @@ def _model_at(problem: Problem, program: Program, x: Array) -> PrimalDual | None
     return engine if engine.system.storage <= _MOST_STORED else None
 
 
-def solve_by_models(problem: Problem, program: Program, start: Point, goal: float) -> Point | None:
+def solve_by_models(problem: Problem, program: ScaledProgram, start: Point, goal: float) -> Point | None:
     """The solution for a quadratic loss. Another loss takes damped steps to the solutions of its quadratic models."""
     if not suits(program):
         return None

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from polarfit.penalties.arrays import Array, Matrix, largest
-from polarfit.penalties.normal_form import NormalForm
+from polarfit.penalties.lowering.normal_form import NormalForm
 from polarfit.penalties.solver.program import Point
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import linalg, sparse
 
 from polarfit.penalties.arrays import Array, dense, largest
-from polarfit.penalties.solver.program import Point, Program
+from polarfit.penalties.solver.program import Point, ScaledProgram
 
 
 @lru_cache(maxsize=1)
-def _diagonalize(program: Program) -> tuple[Array, Array]:
+def _diagonalize(program: ScaledProgram) -> tuple[Array, Array]:
     """V and d with V'(H + M'M) V = I and V'M'M V = diag(d), so that H + step * M'M is solved for any step."""
     count = len(program.units)
     root, coupling = (
@@ -21,7 +21,7 @@ def _diagonalize(program: Program) -> tuple[Array, Array]:
     return linalg.eigh(coupling, root.T @ root + coupling + 1e-10 * np.eye(count))
 
 
-def alternate(base: Program, program: Program, start: Point) -> Iterator[Point]:
+def alternate(base: ScaledProgram, program: ScaledProgram, start: Point) -> Iterator[Point]:
     """Ever better points, each far cheaper than a Newton step."""
     shares, V = _diagonalize(base)
     pull, v, t = -program.gradient(0 * start.x), start.v, program.M @ start.x

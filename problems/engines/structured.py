@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _solve_chain(problem: Problem, lam: float, interval: Chain) -> Fit:
-    from polarfit.penalties.solver.chain import complete, fuse
+    from polarfit.penalties.prox.chain import complete, fuse
 
     y, (lower, upper) = (
         np.ascontiguousarray(problem.levelled_loss.target[:, 0]),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polarfit.penalties.arrays import Array, aligned_zeros
-from polarfit.problems.triangular import assign, backward, delete, dot, project_out, subtract
+from polarfit.penalties.linalg.triangular import assign, backward, delete, dot, project_out, subtract
 
 # A unit column this close to the span of the others is taken to lie in it.
 DEPENDENT = 1e-11

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polarfit.penalties.arrays import Array
+from polarfit.penalties.linalg.triangular import assign, dot, subtract
 from polarfit.problems.exact.basis import Basis, add, coefficients, remove
-from polarfit.problems.triangular import assign, dot, subtract
 
 # With unit columns and a unit y, anything below this is round-off.
 NOISE = 1e-13
@@ -212,7 +212,7 @@ def _advance(state: State, basis: Basis, step: float, mu: float, one_way: bool) 
 
 @cache
 def compiled_turn() -> Callable[..., Any]:
-    import polarfit.problems.engines.kernels.vectors  # noqa: F401
+    import polarfit.penalties.linalg.vectors  # noqa: F401
     from polarfit.penalties.compiling import compiled, include
 
     of_basis = add, remove, coefficients, _drop, _restore_signs, _find_direction

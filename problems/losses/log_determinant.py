@@ -5,9 +5,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from polarfit.penalties.arrays import Array, Matrix, dense
+from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.solver.restriction import DENSE_ENTRIES
 from polarfit.penalties.solver.smooth import Smooth
-from polarfit.penalties.triplets import Triplets
 
 
 class LogDeterminant(Smooth):

@@ -11,12 +11,12 @@ from scipy import sparse
 from polarfit.penalties.arrays import Array, as_array, as_scale
 from polarfit.penalties.factors.spectral import LARGEST_FACE
 from polarfit.penalties.labels import flat_labels, numbers, read
+from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.named.coordinates import nuclear_norm
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sizes import MOST_UNKNOWNS, check_dense
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.solver.witness import Witness
-from polarfit.penalties.triplets import Triplets
 from polarfit.problems.data import labelled
 from polarfit.problems.engines.finishing import certified, finish
 from polarfit.problems.engines.matrices import soft_impute

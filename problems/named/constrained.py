@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from polarfit.penalties.arrays import Array, as_scale, frozen
-from polarfit.penalties.conic_data import Homogeneous, lower_constraints
 from polarfit.penalties.errors import NoMinimizerError
+from polarfit.penalties.lowering.conic_data import Homogeneous, lower_constraints
+from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.named.coordinates import lasso
-from polarfit.penalties.normal_form import Lowered
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.solver.queries import fixed_last

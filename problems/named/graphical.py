@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 
 from polarfit.penalties.arrays import Array, as_array, as_flag, as_scale, largest, times
-from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import NoMinimizerError
 from polarfit.penalties.labels import in_order, pairs, square
+from polarfit.penalties.linalg.triplets import Triplets
+from polarfit.penalties.lowering.conic_data import cvxpy_lock
 from polarfit.penalties.named.coordinates import lasso
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.by_name import is_named
 from polarfit.penalties.sizes import check_dense, dense_within_limit
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.solver.conic import run
-from polarfit.penalties.solver.program import Point, Program
+from polarfit.penalties.solver.program import Point, ScaledProgram
 from polarfit.penalties.solver.solve import polish, solve_certified
 from polarfit.penalties.solver.witness import Witness
-from polarfit.penalties.triplets import Triplets
 from polarfit.problems.data import column_labels, labelled, names, read_matrix
 from polarfit.problems.engines.matrices import precision_by_columns
 from polarfit.problems.losses.log_determinant import LogDeterminant
@@ -85,7 +85,7 @@ def _pair_weights(weights: Any, p: int) -> Array:
     return np.where(np.eye(p), 0, (weights + weights.T) / 2)
 
 
-def _solve(loss: LogDeterminant, program: Program, bounds: Array | None) -> Witness:
+def _solve(loss: LogDeterminant, program: ScaledProgram, bounds: Array | None) -> Witness:
     """By columns for an l1 penalty with the given bounds, and otherwise, or if that falls short, through CVXPY."""
     if bounds is not None:
         with np.errstate(all="ignore"):
@@ -116,7 +116,7 @@ def _penalty(loss: LogDeterminant, weights: Any, K: ConvexSet | None) -> ConvexS
     return K.compose(readings[K.dim].tocsr())
 
 
-def _refuse_unbounded(loss: LogDeterminant, program: Program, lam: float, every_pair_penalized: bool) -> None:
+def _refuse_unbounded(loss: LogDeterminant, program: ScaledProgram, lam: float, every_pair_penalized: bool) -> None:
     """A minimizer exists exactly when the objective grows along every positive semidefinite direction."""
     growth = np.linalg.eigvalsh(loss.correlation)[0]
     if growth > 1e-12 or (every_pair_penalized and lam > 0 and growth > -1e-12):
@@ -163,7 +163,7 @@ def graphical_lasso(
     if K is not None and labels is not None and K.dim == len(labels) ** 2 and K._has_names:
         K = K.with_columns(pairs(labels, labels))
     form = _penalty(loss, weights, K).normal_form
-    program = Program(loss, form.M, form.C).at(lam)
+    program = ScaledProgram(loss, form.M, form.C).at(lam)
     _refuse_unbounded(
         loss, program, lam, K is None and (weights is None or bool(np.all(np.asarray(weights) + np.eye(loss.side) > 0)))
     )

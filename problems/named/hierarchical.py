@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from polarfit.penalties.arrays import Array, as_flag, dense
+from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.custom import from_support
 from polarfit.penalties.sizes import MOST_DENSE, check_dense
 from polarfit.penalties.solver.certificate import Certificate
-from polarfit.penalties.triplets import Triplets
 from polarfit.problems.data import check_rows, column_labels, labelled, names, new_rows, read_matrix
 from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem

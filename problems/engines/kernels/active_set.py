@@ -7,7 +7,7 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.compiling import compiled
-from polarfit.problems.engines.kernels.vectors import backward, delete, dot, forward, subtract_rows
+from polarfit.penalties.linalg.vectors import backward, delete, dot, forward, subtract_rows
 
 # A dependent column gets this squared pivot. The next step then runs along the dependency until a variable is 0.
 _LEAST_PIVOT = 1e-13

@@ -4,7 +4,7 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.compiling import compiled
-from polarfit.problems.engines.kernels.vectors import dot, subtract
+from polarfit.penalties.linalg.vectors import dot, subtract
 
 
 @compiled

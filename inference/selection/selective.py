@@ -6,8 +6,8 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from polarfit.inference.arguments import require_fit, require_fixed_model
-from polarfit.inference.testing.covariance import lasso_data
-from polarfit.inference.testing.truncated import tail_log_odds
+from polarfit.inference.selection.covariance import lasso_data
+from polarfit.inference.selection.truncated import tail_log_odds
 from polarfit.penalties.arrays import as_fraction, as_scale
 from polarfit.problems.data import names
 from polarfit.problems.fit import Fit

@@ -11,7 +11,7 @@ from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.base import Factor
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.product import recession_cone
-from polarfit.penalties.normal_form import NormalForm
+from polarfit.penalties.lowering.normal_form import NormalForm
 
 
 class Stage(NamedTuple):
@@ -64,7 +64,7 @@ def _chain_stage(box: Intervals, rows: Array, M: Matrix) -> tuple[Stage, Array] 
     ends[:, edges] = np.sort(signs * np.array([box.lower, box.upper]), axis=0)
 
     def shrink(point: Array, scale: float) -> Array:
-        from polarfit.penalties.solver.chain import fuse
+        from polarfit.penalties.prox.chain import fuse
 
         fused = fuse(point, *times(scale, ends))
         multiplier = signs * np.cumsum(fused - point)[edges]
@@ -76,7 +76,7 @@ def _chain_stage(box: Intervals, rows: Array, M: Matrix) -> tuple[Stage, Array] 
 
 def _graph_stage(box: Intervals, rows: Array, D: Matrix) -> Stage:
     def shrink(point: Array, scale: float) -> Array:
-        from polarfit.penalties.solver.cuts import fuse_graph
+        from polarfit.penalties.prox.cuts import fuse_graph
 
         point[:], multiplier = fuse_graph(point, D, times(scale, box.lower), times(scale, box.upper))
         return multiplier

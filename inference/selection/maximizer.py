@@ -5,19 +5,19 @@ from typing import Protocol
 import cvxpy as cp
 import numpy as np
 
-from polarfit.inference.testing.free_part import by_rows, free_fits, orthonormal, without
+from polarfit.inference.selection.free_part import by_rows, free_fits, orthonormal, without
 from polarfit.penalties.arrays import EPS, Array, Matrix, largest
-from polarfit.penalties.conic_data import cvxpy_lock
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.factors.base import Factor
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.product import generated_cone
-from polarfit.penalties.normal_form import NormalForm
+from polarfit.penalties.lowering.conic_data import cvxpy_lock
+from polarfit.penalties.lowering.normal_form import NormalForm
 from polarfit.penalties.sizes import check_dense
 from polarfit.penalties.solver import queries
 from polarfit.penalties.solver.conic import run
 from polarfit.penalties.solver.derivative import factor_jacobian, prox_root
-from polarfit.penalties.solver.program import Program
+from polarfit.penalties.solver.program import ScaledProgram
 from polarfit.penalties.solver.restriction import independent_rows
 from polarfit.penalties.solver.smooth import Distance
 
@@ -102,7 +102,7 @@ class ConicGeometry:
         return gauge, e
 
     def interval(self, start: Array, rate: Array, far: float) -> tuple[float, float]:
-        program = Program(Distance.euclidean(start, largest(start + rate)), self.form.M, self.form.C)
+        program = ScaledProgram(Distance.euclidean(start, largest(start + rate)), self.form.M, self.form.C)
         start, rate = (np.pad(u, (0, self.form.hidden)) * program.units / program.value_unit for u in (start, rate))
         ends = []
         for sense in (cp.Minimize, cp.Maximize):

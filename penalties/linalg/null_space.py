@@ -5,8 +5,8 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from polarfit.penalties.arrays import Array, Matrix, scale_rows
-from polarfit.penalties.solver.ties import Ties
-from polarfit.penalties.triplets import Triplets
+from polarfit.penalties.linalg.ties import Ties
+from polarfit.penalties.linalg.triplets import Triplets
 
 # With rows and columns of size 1, a direction that they change by less than this is null to round-off.
 _NULL = 1e-14

@@ -5,7 +5,7 @@ Matrices are read four rows at a time, which hides the delay of each sum and div
 
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.compiling import compiled_as, include, inlined, vectorized
-from polarfit.problems import triangular
+from polarfit.penalties.linalg import triangular
 
 Four = tuple[Array, Array, Array, Array]
 

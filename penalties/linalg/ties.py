@@ -8,8 +8,8 @@ from scipy.sparse.csgraph import connected_components
 
 from polarfit.penalties.arrays import Array, Matrix
 from polarfit.penalties.caching import cached_property
-from polarfit.penalties.solver.linear import factor_definite
-from polarfit.penalties.triplets import Triplets
+from polarfit.penalties.linalg.saddle import factor_definite
+from polarfit.penalties.linalg.triplets import Triplets
 
 _ROUNDS = 12
 

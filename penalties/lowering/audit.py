@@ -17,7 +17,7 @@ from cvxpy.constraints.psd import SvecPSD
 from cvxpy.transforms.partial_optimize import PartialProblem
 
 from polarfit.penalties.arrays import EPS, dense
-from polarfit.penalties.quadratic import semidefinite_root
+from polarfit.penalties.lowering.quadratic import semidefinite_root
 from polarfit.penalties.sizes import check_semidefinite
 
 # A fraction this close to an exponent is what the user meant, as 1/3 is by 0.333...

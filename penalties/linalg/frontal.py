@@ -8,7 +8,7 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.compiling import compiled, vectorized
-from polarfit.problems.engines.kernels.vectors import assign
+from polarfit.penalties.linalg.vectors import assign
 
 Fronts = tuple[Array, Array, Array, Array, Array]
 _at = np.uint64  # an unsigned index needs no test for negatives, which would keep a loop from vectorizing

@@ -11,13 +11,13 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix
-from polarfit.penalties.audit import check_compiled
 from polarfit.penalties.factors.cones import Cone, SecondOrderCones
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.ruled_cones import ExponentialCones, PowerCones
 from polarfit.penalties.factors.spectral import SemidefiniteCone
-from polarfit.penalties.normal_form import Lowered, NormalForm
-from polarfit.penalties.triplets import Triplets
+from polarfit.penalties.linalg.triplets import Triplets
+from polarfit.penalties.lowering.audit import check_compiled
+from polarfit.penalties.lowering.normal_form import Lowered, NormalForm
 
 # CVXPY numbers its variables from an unguarded global counter, so only one thread may build at a time.
 cvxpy_lock = threading.RLock()

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from polarfit.penalties.arrays import EPS, Array, Matrix, largest
 from polarfit.penalties.compiling import compiled
-from polarfit.penalties.solver.ties import Ties
+from polarfit.penalties.linalg.ties import Ties
 
 Network = tuple[Array, Array, Array, Array, Array]
 

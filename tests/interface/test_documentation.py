@@ -12,7 +12,7 @@ import pytest
 
 import polarfit as pf
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
 MODULES = [module.name for module in pkgutil.walk_packages(pf.__path__, "polarfit.")]
 

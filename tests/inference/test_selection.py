@@ -9,11 +9,11 @@ from scipy import stats
 from scipy.special import expit
 
 import polarfit as pf
-from polarfit.inference.testing.resampling import combine_splits
-from polarfit.inference.testing.selective import mean_at_tail
-from polarfit.inference.testing.truncated import tail_log_odds
+from polarfit.inference.selection.resampling import combine_splits
+from polarfit.inference.selection.selective import mean_at_tail
+from polarfit.inference.selection.truncated import tail_log_odds
 
-CALIBRATION = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks" / "calibration.py"))
+CALIBRATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "calibration.py"))
 ROOT = np.linalg.cholesky([[1, 1.5], [1.5, 4]])
 
 

@@ -18,11 +18,11 @@ from polarfit.inference.risk.grids import Room, decades_below
 from polarfit.inference.risk.tuning import tune
 from polarfit.penalties.arrays import Array, as_count, as_fraction, as_scale, as_weights
 from polarfit.penalties.factors.intervals import Intervals
-from polarfit.penalties.normal_form import Lowered
+from polarfit.penalties.linalg.triplets import Triplets
+from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.sets.atoms import Ball
 from polarfit.penalties.sets.decompositions import FromLowered
-from polarfit.penalties.triplets import Triplets
 from polarfit.problems.data import names
 from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem

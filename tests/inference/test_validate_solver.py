@@ -142,7 +142,7 @@ def test_battery_on_disk(tmp_path):
 
 
 def test_a_stored_battery_of_format_1_still_opens(tmp_path):
-    shutil.copytree(Path(__file__).parent / "data" / "battery_format_1", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parents[1] / "data" / "battery_format_1", tmp_path, dirs_exist_ok=True)
     assert pf.grade_battery(tmp_path, pf.lasso).to_frame().ok.to_dict() == {"right": True, "wrong": False}
 
 

@@ -9,7 +9,7 @@ from scipy import linalg
 from scipy.special import expit, logsumexp
 
 from polarfit.inference.arguments import require_fixed_model
-from polarfit.inference.testing.maximizer import TIE, Geometry, residualized
+from polarfit.inference.selection.maximizer import TIE, Geometry, residualized
 from polarfit.penalties.arrays import Array, as_scale, largest
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.problems.problem import Problem

@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike
 from scipy import linalg
 from scipy.special import chdtrc, expit
 
-from polarfit.inference.testing.covariance import lasso_data
-from polarfit.inference.testing.truncated import tail_log_odds
+from polarfit.inference.selection.covariance import lasso_data
+from polarfit.inference.selection.truncated import tail_log_odds
 from polarfit.penalties.arrays import Array, as_array, as_count, as_scale
 from polarfit.problems.data import names
 from polarfit.problems.problem import Problem

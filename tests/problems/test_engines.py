@@ -223,7 +223,7 @@ def test_large_nuclear_norms(rng, shape, rank):
 
 def test_the_quickstart_compiles_nothing():
     code = "import runpy, sys; runpy.run_path('examples/quickstart.py'); assert 'numba' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, cwd=Path(__file__).parent.parent)
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, cwd=Path(__file__).parents[2])
 
 
 @pytest.mark.parametrize("options", [{}, {"intercept": True, "standardize": True}, {"ridge": 0.5}], ids=str)
@@ -292,7 +292,7 @@ def test_large_images(rng, isotropic, level, no_conic_solver):
 
 @pytest.mark.parametrize(("count", "density", "rank"), [(5, 1, 0), (40, 1, 0), (300, 0.002, 3), (300, 0.03, 0)])
 def test_the_sparse_factorization(rng, count, density, rank):
-    from polarfit.problems.engines.systems import SparseSystem
+    from polarfit.penalties.linalg.systems import SparseSystem
 
     A = sparse.random_array((count, count), density=density, rng=rng).toarray()
     A[-1], root, right = 0.1, rng.normal(size=(rank, count)), rng.normal(size=count)

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.datasets import load_breast_cancer
 
 import polarfit as pf
-from polarfit.penalties.conic_data import conic_data
+from polarfit.penalties.lowering.conic_data import conic_data
 
 rng = np.random.default_rng(0)
 A, x = rng.normal(size=(4, 4)), np.array([0.7, 1.3, 0.4, 2.1])

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix, dense
-from polarfit.penalties.solver.linear import cholesky, cholesky_solve
-from polarfit.problems.engines.kernels import dissection, frontal
+from polarfit.penalties.linalg import dissection, frontal
+from polarfit.penalties.linalg.saddle import cholesky, cholesky_solve
 
 
 def _solve_definite(matrix: Array, right: Array) -> Array:

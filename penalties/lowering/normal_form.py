@@ -15,8 +15,8 @@ from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import Factor
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.product import Factors
-from polarfit.penalties.solver.null_space import null_space
-from polarfit.penalties.triplets import Triplets
+from polarfit.penalties.linalg.null_space import null_space
+from polarfit.penalties.linalg.triplets import Triplets
 
 # Dense free directions, beyond zeros and ties: how many are cheap to find, and how many entries they may hold in all.
 _FEW_DIRECTIONS, _DIRECTION_ENTRIES = 64, 20_000_000

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy import stats
-from test_inference import opaque
+from test_selection import opaque
 
 import polarfit as pf
 

@@ -1,0 +1,1 @@
+"""Linear algebra that SciPy lacks, or does too slowly."""

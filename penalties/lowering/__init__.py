@@ -1,0 +1,1 @@
+"""From a set to its normal form."""
