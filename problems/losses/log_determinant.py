@@ -26,6 +26,7 @@ class LogDeterminant(Smooth):
         self.upper = np.triu_indices(self.side)
         self.units = 1 / self.scales[self.upper]
         self._counts = np.where(np.equal(*self.upper), 1.0, 2.0)
+        self.metric = np.sqrt(self._counts) / self.units  # the Frobenius norm of the standardized precision
         self.position = np.zeros(S.shape, dtype=np.intp)
         self.position[self.upper] = self.position.T[self.upper] = np.arange(len(self.units))
 
@@ -51,6 +52,14 @@ class LogDeterminant(Smooth):
         if lag is not None:
             covariance = covariance - covariance @ (lag[self.position] * self.scales) @ covariance
         return self._counts / self.units * (self.correlation - covariance)[self.upper]
+
+    def prox(self, point: Array, step: float) -> Array:
+        """The z = metric * x that minimizes f + 0.5 step |z - point|^2: step T - inv(T) has known eigenvectors."""
+        roots, identity = np.sqrt(self._counts), np.eye(self.side)
+        values, vectors = np.linalg.eigh(step * ((point / roots)[self.position] + identity) - self.correlation)
+        larger = (np.abs(values) + np.sqrt(values**2 + 4 * step)) / 2  # the form of the root that does not cancel
+        T = (vectors * np.where(values > 0, larger / step, 1 / larger)) @ vectors.T
+        return (T - identity)[self.upper] * roots
 
     def terms(self, x: Array, lag: Array | None = None) -> tuple[Array, Array | None]:
         return self._counts / self.units, None

@@ -23,11 +23,15 @@ from polarfit.penalties.solver.solve import polish, solve_certified
 from polarfit.penalties.solver.witness import Witness
 from polarfit.problems.data import column_labels, labelled, names, read_matrix
 from polarfit.problems.engines.matrices import precision_by_columns
+from polarfit.problems.engines.splitting import alternate
 from polarfit.problems.losses.log_determinant import LogDeterminant
 from polarfit.problems.results import Result
 
 # Only one triangle is unknown, and the fit takes some 250 bytes for each entry of S.
 MOST_ENTRIES = 10_000_000
+# A standardized precision below this has an inverse that is definite by far more than the certificate's tolerance.
+# That is a strictly feasible dual point, so a minimizer exists.
+_RUN_OFF = 1e6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,15 +89,24 @@ def _pair_weights(weights: Any, p: int) -> Array:
     return np.where(np.eye(p), 0, (weights + weights.T) / 2)
 
 
-def _solve(loss: LogDeterminant, program: ScaledProgram, bounds: Array | None) -> Witness:
-    """By columns for an l1 penalty with the given bounds, and otherwise, or if that falls short, through CVXPY."""
-    if bounds is not None:
-        with np.errstate(all="ignore"):
-            x = loss.variables(precision_by_columns(loss.correlation, bounds / loss.scales))
-            start = program.from_natural(Point(x, -loss.gradient(x)))
-        if (witness := polish(program, start, on_face=loss.side > 30)).certificate.ok:
-            return witness
-    return solve_certified(program, "the graphical lasso", solvable=True)
+def _by_columns(loss: LogDeterminant, program: ScaledProgram, bounds: Array) -> Witness | None:
+    """The fit under an l1 penalty with the given bounds, if it can be certified."""
+    with np.errstate(all="ignore"):
+        x = loss.variables(precision_by_columns(loss.correlation, bounds / loss.scales))
+        start = program.from_natural(Point(x, -loss.gradient(x)))
+    witness = polish(program, start, on_face=loss.side > 30)
+    return witness if witness.certificate.ok else None
+
+
+def _by_splitting(loss: LogDeterminant, program: ScaledProgram) -> Witness | None:
+    """The fit under any set, if it can be certified and its size shows that a minimizer exists."""
+    with np.errstate(all="ignore"):
+        for point in alternate(program, program, program.origin):
+            if not largest(program.to_natural(point).x[: program.lead] / loss.units) < _RUN_OFF:
+                break
+            if (witness := polish(program, point, rounds=0, on_face=True)).certificate.ok:
+                return witness
+    return None
 
 
 def _penalty(loss: LogDeterminant, weights: Any, K: ConvexSet | None) -> ConvexSet:
@@ -164,10 +177,13 @@ def graphical_lasso(
         K = K.with_columns(pairs(labels, labels))
     form = _penalty(loss, weights, K).normal_form
     program = ScaledProgram(loss, form.M, form.C).at(lam)
-    _refuse_unbounded(
-        loss, program, lam, K is None and (weights is None or bool(np.all(np.asarray(weights) + np.eye(loss.side) > 0)))
-    )
-    witness = _solve(loss, program, None if K is not None else times(lam, _pair_weights(weights, loss.side)))
+    if K is None:
+        pair_weights = _pair_weights(weights, loss.side)
+        _refuse_unbounded(loss, program, lam, bool((pair_weights + np.eye(loss.side)).all()))
+        witness = _by_columns(loss, program, times(lam, pair_weights)) or _by_splitting(loss, program)
+    elif (witness := _by_splitting(loss, program)) is None:
+        _refuse_unbounded(loss, program, lam, every_pair_penalized=False)
+    witness = witness or solve_certified(program, "the graphical lasso", solvable=True)
     precision = loss.precision(witness.natural.x)
     covariance = np.linalg.inv(precision * loss.scales) * loss.scales
     certificate = witness.certificate
