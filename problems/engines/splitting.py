@@ -15,11 +15,13 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, largest
+from polarfit.penalties.arrays import EPS, Array, largest
 from polarfit.penalties.factors.base import Face
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.linalg.ties import Ties
+from polarfit.penalties.solver.certificate import TOLERANCE
 from polarfit.penalties.solver.program import Point, ScaledProgram
+from polarfit.penalties.solver.witness import Witness
 from polarfit.problems.engines.anderson import Anderson
 from polarfit.problems.engines.augmented import Augmented
 
@@ -27,12 +29,14 @@ from polarfit.problems.engines.augmented import Augmented
 _MEMORY, _RELAXATION = 15, 1.7
 # A new step costs a factorization and Anderson's memory, so it must be this many times the old one, or as small.
 _WORTH_CHANGING = 3.0
+# After this many iterations the step is roughly right, and full corrections would only make it swing.
+_FULL_CHANGES = 100
 # The multiplier of an equation is free and its t is fixed. For a linear term it is the reverse.
 _EQUATION_STIFFNESS = 1e3
 # The certificate prices an imbalance at up to 1e3 times its size, and reads zeros at 1e-12.
 _EXACT = 3e-14
-# Below this error, so many iterations without a gain mean that round-off has been reached.
-_NEAR_ROUND_OFF, _IDLE_AT_ROUND_OFF = 1e-11, 30
+# Within the tolerance, so many iterations without a gain may mean that round-off has been reached.
+_PAUSE = 30
 # Newton's method is offered a point after about the iterations that it costs, if the error is this small.
 _FIRST_OFFER, _ROUGH = 300, 1e-4
 # The method gives up when the error has not halved in this many iterations. A large face leaves no other method.
@@ -94,11 +98,21 @@ class _Splitting:
         self.misfit = self.linear.minimize(self.steps * (self.t - self.offset) - self.v) + self.offset - self.t
         return self.roots * self.misfit
 
+    @property
+    def dual_unit(self) -> float:
+        return max(largest(self.v), self.program.least_dual_unit)
+
+    @property
+    def primal_unit(self) -> float:
+        return max(largest(self.t), largest(self.linear.x), min(self.dual_unit, 1.0))
+
     def error(self) -> float:
         """The misfit beside the variables, and the imbalance that it leaves beside the multiplier."""
-        dual_unit = max(largest(self.v), self.program.least_dual_unit)
-        primal_unit = max(largest(self.t), largest(self.linear.x), min(dual_unit, 1.0))
-        return max(largest(self.misfit) / primal_unit, largest(self.steps * self.misfit) / dual_unit)
+        return max(largest(self.misfit) / self.primal_unit, largest(self.steps * self.misfit) / self.dual_unit)
+
+    def stiffest(self) -> float:
+        """The step past which the round-off of t, times the step, would be a noticeable part of the error."""
+        return max(self.error(), _EXACT) / (4 * EPS) * self.dual_unit / self.primal_unit
 
     def imbalance(self, v: Array, t: Array) -> Array:
         """By factor, how much farther the multiplier has come since (v, t) than t has. The best step makes it 1."""
@@ -117,9 +131,9 @@ def _iterates(program: ScaledProgram, start: Point) -> Iterator[_Splitting]:
         state, done = anderson.next(state, _RELAXATION * method.residual(state)), done + 1
         yield method
         if done == review:
-            ratio = method.imbalance(v, t)
+            ratio = np.minimum(method.imbalance(v, t), method.stiffest() / steps)
             if largest(np.log(ratio)) > np.log(_WORTH_CHANGING):
-                steps = np.clip(steps * ratio, 1e-8, 1e4)
+                steps = np.clip(steps * ratio ** (1 if done < _FULL_CHANGES else 0.5), 1e-8, 1e4)
                 state = method.restart(steps)
                 anderson.forget()
             # Reviews grow rarer, since the method is only known to converge under fixed steps.
@@ -148,17 +162,21 @@ def alternate(base: ScaledProgram, program: ScaledProgram, start: Point) -> Iter
     Earlier ones are offered only if convergence is slow, and the faces are small enough for Newton's method.
     """
     small = program.C.has_small_faces
-    best, least, milestone, idle, offer = None, np.inf, np.inf, 0, _FIRST_OFFER
+    best, least, milestone, idle, goal, offer = None, np.inf, np.inf, 0, _EXACT, _FIRST_OFFER
     with suppress(np.linalg.LinAlgError):
         for done, method in enumerate(_iterates(program, start)):
             if (error := method.error()) < least:
                 best, least = (method.linear.x, method.v, method.t, largest(method.misfit)), error
             milestone, idle = (error, 0) if error < milestone / 2 else (milestone, idle + 1)
-            patience = _IDLE_AT_ROUND_OFF if least < _NEAR_ROUND_OFF else _IDLE if small else _IDLE_ON_LARGE_FACES
-            if least <= _EXACT or idle > max(patience, done // 10):
+            if idle > max(_IDLE if small else _IDLE_ON_LARGE_FACES, done // 5):
                 break
-            if small and done >= offer and _NEAR_ROUND_OFF < error < _ROUGH:
+            if best and (least <= goal or (least < TOLERANCE and idle == _PAUSE + done // 10)):
+                # Newton's method cannot make up a shortfall on a large face, so there the iteration goes on.
+                if small or program.C.may_touch or Witness(program, _on_face(program, *best)).certificate.ok:
+                    break
+                goal = min(goal, least / 5)
+            elif small and done >= offer and TOLERANCE < error < _ROUGH:
                 yield Point(method.linear.x, method.v[: program.C.dim])
                 offer = 3 * done
     if best is not None and least < _ROUGH:
-        yield _on_face(program, *best) if least < _NEAR_ROUND_OFF else Point(best[0], best[1][: program.C.dim])
+        yield _on_face(program, *best) if least < TOLERANCE else Point(best[0], best[1][: program.C.dim])
