@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsmr
 
 from polarfit.penalties.arrays import EPS, Array, Matrix, dense
+from polarfit.penalties.outliers import without_dust
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.structure import Chain, LinearTrend
 from polarfit.penalties.solver.snapping import merge_close
@@ -19,6 +20,8 @@ HIGH = 10.0
 _SAMPLE = 1000
 # Any free direction serves, so a few iterations toward the least squares one are enough.
 _ITERATIONS = 60
+# A level that is this many times some entry would round away digits that the fit of that entry needs.
+_SWAMPING = 1e5
 
 
 def free_directions(K: ConvexSet) -> Matrix:
@@ -62,6 +65,9 @@ def high_level(loss: Loss, changes: Matrix) -> tuple[Array, Loss] | None:
         moved = loss.shifted((goal - rest).reshape(loss.offset.shape))
         if not loss.residual_size() > HIGH * moved.residual_size():
             return None
+    own = without_dust(np.abs(goal)) * (root > 0)
+    if ((own > 0) & (np.abs(rest) > _SWAMPING * own)).any():
+        return None
     if (np.abs(rest) <= 4 * EPS * dense(abs(changes) @ np.abs(combination))).all():
         rest = 0 * rest  # it is the rounding of an exact fit
     return combination, loss.shifted((goal - rest).reshape(loss.offset.shape))

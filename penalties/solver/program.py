@@ -14,6 +14,10 @@ from polarfit.penalties.solver.certificate import ROUND_OFF, Rates
 from polarfit.penalties.solver.scaling import balance, cap_units, lopsided_entries, power_of_two
 from polarfit.penalties.solver.smooth import Smooth
 
+# No allowance is based on more than this many times the smallest datum, which so keeps five of the ten certified
+# digits. A median alone would not do, since huge entries can be the majority.
+_ABOVE_SMALLEST = 1e5
+
 
 class Point(NamedTuple):
     """A candidate solution x with its multiplier v.
@@ -149,9 +153,11 @@ class ScaledProgram:
         data, given = self._as_gradient(natural_data), self._as_gradient(self.smooth.data_at_origin)
         by_penalty = self.least_dual_unit if self.C.extents.any() else 0.0
         usual = min(ORDINARY_SPREAD * max(ordinary_top(data), ordinary_top(given) or 1.0, by_penalty), 1.0)
+        ceiling = max(_ABOVE_SMALLEST * float(given.min(where=given > 0, initial=np.inf)), ORDINARY_SPREAD * by_penalty)
+        usual = min(usual, ceiling)
         resolution = np.where(given > 0, np.minimum(ORDINARY_SPREAD * data, 1.0), usual)
         resolved = terms * (terms > ROUND_OFF * data) if lag is None else terms
-        return Sizes(terms, resolution, max(ordinary_top(resolved), min(self.least_dual_unit, usual)))
+        return Sizes(terms, resolution, max(min(ordinary_top(resolved), ceiling), min(self.least_dual_unit, usual)))
 
     def rates(self, x: Array) -> Rates:
         curvature = self._as_gradient(self.smooth.least_curvature(self._lead(x)) * self.units[: self.lead])

@@ -145,3 +145,19 @@ def test_zeros_and_ties_under_a_map_are_exact(rng, name, method):
     gaps = np.diff(np.sort(np.abs([0, *problem.solve(0.6 * problem.lambda_max(), method).coef])))
     assert (gaps == 0).any()
     assert gaps[gaps > 0].min() > 1e-7
+
+
+HEAD, POOLED = [0.0, 2, 1, 3, 5, 4], [0, 1.5, 1.5, 3, 4.5, 4.5]
+
+
+@pytest.mark.parametrize(("identity", "method"), [(False, "auto"), (False, "cvxpy"), (True, "auto")])
+@pytest.mark.parametrize("big", [1e12, 1e20, 9.96921e36])
+def test_a_majority_of_fill_values_leaves_the_rest_exact(big, identity, method):
+    problem = pf.Problem(np.eye(30) if identity else None, np.r_[HEAD, np.full(24, big)], pf.isotonic(30))
+    np.testing.assert_allclose(problem.solve(0, method).coef[:6], POOLED, atol=1e-9)
+
+
+@pytest.mark.parametrize("big", [1e12, 1e20])
+def test_fill_values_are_not_taken_for_a_level(big):
+    y = np.r_[np.add(HEAD, 0.1), np.full(3000, big)]
+    np.testing.assert_allclose(pf.Problem(None, y, pf.isotonic(len(y))).solve(0).coef[:6] - 0.1, POOLED, atol=1e-9)
