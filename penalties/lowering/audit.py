@@ -17,6 +17,7 @@ from cvxpy.constraints.psd import SvecPSD
 from cvxpy.transforms.partial_optimize import PartialProblem
 
 from polarfit.penalties.arrays import EPS, dense
+from polarfit.penalties.lowering.broadcasts import without_broadcasts
 from polarfit.penalties.lowering.quadratic import semidefinite_root
 from polarfit.penalties.sizes import check_semidefinite
 
@@ -194,7 +195,8 @@ class _Audit:
 
 def exact_constraints(constraints: Sequence[cp.Constraint], source: str) -> list[cp.Constraint]:
     """Convex constraints with the same meaning, which CVXPY compiles exactly. `source` names them in errors."""
-    return _Audit(source, [v for constraint in constraints for v in constraint.variables()]).visit(list(constraints))
+    audit = _Audit(source, [v for constraint in constraints for v in constraint.variables()])
+    return without_broadcasts(audit.visit(list(constraints)))
 
 
 def exact_expression(expression: cp.Expression, source: str) -> cp.Expression:

@@ -21,6 +21,9 @@ from polarfit.penalties.sets.by_name import Along, ByName, by_name, is_named, pe
 from polarfit.penalties.sets.decompositions import FromLowered
 from polarfit.penalties.sets.display import brief
 
+# The groups are listed entry by entry, which takes seconds at this size. A chain of 4,471 variables reaches it.
+_MOST_MEMBERSHIPS = 10_000_000
+
 
 def ball_product(sizes: Array, radii: Array) -> ConvexSet:
     """The product of Euclidean balls over consecutive blocks, as one vectorized set."""
@@ -196,6 +199,16 @@ def _tree_by_name(parents: dict[Any, Any], weights: Any, columns: pd.Index) -> C
     return tree_lasso(indices, per_term(weights, columns, "weights", "the columns").values).with_columns(columns)
 
 
+def _memberships(parents: Array) -> int:
+    """The total size of the subtrees, which is that of the paths to a root. Each pass doubles the length followed."""
+    lengths, above = np.append(np.ones(len(parents), dtype=np.int64), 0), np.append(parents, -1)
+    for _ in range(len(parents).bit_length()):
+        lengths, above = lengths + lengths[above], above[above]
+    if (above >= 0).any():
+        raise ValueError(f"parents has a cycle through variable {above[above >= 0].min()}")
+    return int(lengths.sum())
+
+
 def tree_lasso(parents: Any, weights: Any = None) -> ConvexSet:
     """The group lasso with a group for each variable and its descendants, so that ancestors enter first.
 
@@ -215,12 +228,15 @@ def tree_lasso(parents: Any, weights: Any = None) -> ConvexSet:
     p = len(parents)
     if parents.ndim != 1 or not all(isinstance(j, int | np.integer) and -1 <= j < p for j in parents):
         raise ValueError("parents must give each variable's parent as an index, or -1 for a root")
+    if (total := _memberships(parents.astype(np.intp))) > _MOST_MEMBERSHIPS:
+        raise ValueError(
+            f"the groups of this tree hold {total:,} entries, past the limit of {_MOST_MEMBERSHIPS:,}, since each "
+            "variable is in the group of every ancestor; use a shallower tree, or group_lasso with fewer nested groups"
+        )
     subtrees: list[list[int]] = [[] for _ in range(p)]
     for variable in range(p):
         node = variable
         while node >= 0:
-            if subtrees[node][-1:] == [variable]:
-                raise ValueError(f"parents has a cycle through variable {node}")
             subtrees[node].append(variable)
             node = parents[node]
     arguments = [brief(parents.astype(int)), *read_groups(subtrees, weights, None).arguments[1:]]

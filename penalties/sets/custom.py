@@ -9,11 +9,16 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array, as_count, as_vector
 from polarfit.penalties.caching import cached_property
+from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.lowering.audit import exact_constraints, exact_expression
 from polarfit.penalties.lowering.conic_data import conic_data, cvxpy_lock, lower_epigraph, lower_membership
 from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.decompositions import FromLowered
+from polarfit.penalties.solver.scaling import balance
+
+# Constants that span more than this leave less than half of the digits to a decision about rank.
+_UNEVEN = 1e8
 
 
 def _checked(constraints: Any, source: str) -> list[cp.Constraint]:
@@ -38,6 +43,21 @@ def _inhomogeneity(x: cp.Variable, value: cp.Expression, domain: list[cp.Constra
         f"{_abridged(str(value))} has a constant term, or a term whose degree is not 1. "
         "For a squared l2 penalty, pass ridge= to Problem"
     )
+
+
+def _balanced(lowered: Lowered) -> Lowered:
+    """The same set, with extreme constants moved from the matrix into the factors and the hidden variables' units.
+
+    CVXPY leaves the s of s * norm1(b) beside entries of 1, where a rank decision would take it for round-off.
+    """
+    sizes = np.abs(lowered.matrix.value)
+    if not lowered.hidden or sizes.max(initial=0) <= _UNEVEN * sizes.min(where=sizes > 0, initial=np.inf):
+        return lowered
+    form = lowered.finish()
+    entries, known = Triplets.of(form.M), np.r_[np.ones(form.dim), np.full(form.hidden, np.nan)]
+    units, block_units = balance(entries, form.C, known, np.zeros(form.C.dim))
+    value = entries.value * units[entries.column] / block_units[form.C.block[entries.row]]
+    return replace(lowered, matrix=entries._replace(value=value), factors=form.C.scaled(block_units).factors)
 
 
 def _with_origin_settled(lowered: Lowered, text: str) -> ConvexSet:
@@ -91,7 +111,9 @@ def from_support(dim: int, f: Callable[[cp.Expression], Any]) -> ConvexSet:
         # A function is positively homogeneous when its epigraph is a cone: when the data have no constant.
         if data.constant.any():
             raise ValueError(f"the support function is not positively homogeneous: {_inhomogeneity(x, value, domain)}.")
-    return _with_origin_settled(lower_epigraph(data, dim), f"from_support({dim}, lambda b: {_abridged(str(value))})")
+    return _with_origin_settled(
+        _balanced(lower_epigraph(data, dim)), f"from_support({dim}, lambda b: {_abridged(str(value))})"
+    )
 
 
 class Atom(ConvexSet):

@@ -6,6 +6,7 @@ All scales are powers of 2, so changing units is exact, and ties and zeros survi
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import spsolve
 
 from polarfit.penalties.arrays import Array, Matrix
@@ -24,14 +25,26 @@ def _maxima(labels: Array, values: Array, count: int) -> Array:
     return maxima
 
 
+def _meaningful(block: Array, column: Array, size: Array, blocks: int, known: Array) -> Array:
+    """Which entries are not round-off. A tiny one is meant if nothing larger links its block with its column."""
+    kept = size > 1e-13 * np.minimum(_maxima(block, size, blocks)[block], _maxima(column, size, len(known))[column])
+    if kept.all():
+        return kept
+    # The columns of known units are one node, the last.
+    node, count = blocks + np.where(known[column], len(known), column), blocks + len(known) + 1
+    links = sparse.coo_array((size[kept], (block[kept], node[kept])), shape=(count, count))
+    piece = connected_components(links, directed=False)[1]
+    return kept | ((size > 0) & (piece[block] != piece[node]))
+
+
 def _infer_units(block: Array, column: Array, size: Array, blocks: int, units: Array) -> Array:
     """Fill in the unknown units by least squares on the logs of the entries (Curtis and Reid's scaling).
 
     The last column is the offset.
     """
-    noise = 1e-13 * np.minimum(_maxima(block, size, blocks)[block], _maxima(column, size, len(units))[column])
-    block, column, size = block[size > noise], column[size > noise], size[size > noise]
     unknown = np.isnan(units)
+    kept = _meaningful(block, column, size, blocks, ~unknown)
+    block, column, size = block[kept], column[kept], size[kept]
     logs = np.log2(size * np.where(unknown, 1.0, units)[column])
     if blocks == 1 and not unknown[column].all() and (np.bincount(column, minlength=len(units))[:-1] == 1).all():
         # One norm of all the variables, as in matrix completion, leaves no system to solve.
