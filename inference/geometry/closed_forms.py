@@ -58,10 +58,11 @@ def _factor_width(factor: Factor) -> float | None:
     if isinstance(factor, Balls):
         return float(factor.radii @ special.poch(factor.sizes / 2, 0.5) * np.sqrt(2))
     if isinstance(factor, SortedBall):
-        ranks = np.flatnonzero(factor.weights)
+        at = np.flatnonzero(factor.weights)
+        ranks, sizes = at - factor.starts[factor.block[at]], factor.sizes[factor.block[at]]
 
         def exceeding(level: float) -> float:
-            return float(factor.weights[ranks] @ special.bdtrc(ranks, factor.dim, special.erfc(level / np.sqrt(2))))
+            return float(factor.weights[at] @ special.bdtrc(ranks, sizes, special.erfc(level / np.sqrt(2))))
 
         return float(integrate.quad(exceeding, 0, 12, points=range(1, 8), limit=200)[0])
     return None
@@ -112,8 +113,8 @@ def _factor_volumes(factor: Factor) -> Iterable[Array | None]:
             special.comb(j[-1], j) * ball_volume(j[-1]) / ball_volume(j[::-1]) * r**j
             for j, r in zip(orders, factor.radii)
         ]
-    if isinstance(factor, SortedBall) and not factor.weights[1:].any():
-        return [_cross_polytope_volumes(factor.dim) * factor.weights[0] ** np.arange(factor.dim + 1)]
+    if isinstance(factor, SortedBall) and factor.is_l1:
+        return [_cross_polytope_volumes(n) * r ** np.arange(n + 1) for n, r in zip(factor.sizes, factor.extents)]
     return [None]
 
 

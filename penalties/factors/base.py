@@ -87,6 +87,9 @@ class Factor(ABC):
     def block_max(self, values: Array) -> Array:
         return np.maximum.reduceat(np.abs(values), self.starts)
 
+    def block_sum(self, values: Array) -> Array:
+        return np.add.reduceat(values, self.starts, axis=-1)
+
     def by_size(self) -> list[tuple[Array, Array]]:
         """For each distinct size, its blocks and their coordinates, a row for each block."""
         blocks = [(size, np.flatnonzero(self.sizes == size)) for size in np.unique(self.sizes)]

@@ -1,85 +1,130 @@
-"""The l_q ball for 1 < q < inf, written with power cones."""
+"""A product of l_q balls with one q, 1 < q < inf, written with power cones."""
 
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import expit, logsumexp
+from scipy.special import expit
 
-from polarfit.penalties.arrays import EPS, Array, largest
+from polarfit.penalties.arrays import EPS, Array
 from polarfit.penalties.factors.base import SOFTEST, STIFFEST, Face, Factor
+from polarfit.penalties.linalg.triplets import Triplets
+
+# After a Newton step this short, the next would be lost in round-off.
+_SETTLED = 1e-13
+# The logarithm of a multiplier too small to move a point.
+_LEAST_LOG = -80.0
 
 
-def _norm(t: Array, order: float) -> float:
-    top = largest(t)
-    return top and top * float(np.linalg.norm(t / top, order))
-
-
-def _log_shrunk(log_w: Array, log_multiplier: float, q: float) -> Array:
-    """Solve u + multiplier * u^(q - 1) = w for log u, in which the equation is convex."""
-    log_u = np.minimum(log_w, (log_w - log_multiplier) / (q - 1))
+def _log_shrunk(log_w: Array, log_multiplier: Array, q: float, start: Array) -> tuple[Array, Array]:
+    """Solve u + multiplier * u^(q - 1) = w for log u, in which it is convex. Also -d log u / d log multiplier."""
+    ceiling = np.minimum(log_w, (log_w - log_multiplier) / (q - 1))
+    log_u = np.minimum(start, ceiling)
     for _ in range(100):
         log_t = log_multiplier + (q - 1) * log_u
-        step = (np.logaddexp(log_u, log_t) - log_w) / (expit(log_u - log_t) + (q - 1) * expit(log_t - log_u))
-        log_u = log_u - step
-        if (step <= 1e-13 * (1 + np.abs(log_u))).all():
+        cut = expit(log_t - log_u)
+        slope = 1 + (q - 2) * cut
+        step = (np.logaddexp(log_u, log_t) - log_w) / slope
+        log_u = np.minimum(log_u - step, ceiling)
+        if (np.abs(step) * np.minimum(slope, 1) <= _SETTLED * (1 + np.abs(log_u))).all():
             break
-    return log_u
+    return log_u, cut / slope
+
+
+def _log_shares(log_w: Array, block: Array, q: float, guess: Array, high: Array) -> Array:
+    """log(remainder / projection) for nonzero entries outside unit balls, by Newton's method on each multiplier."""
+    starts = np.flatnonzero(np.diff(block, prepend=-1))
+    low, root, log_u = np.full(len(high), _LEAST_LOG), guess, log_w
+    moved, done = high - low, np.zeros(len(high), dtype=bool)
+    for _ in range(200):
+        log_u, rate = _log_shrunk(log_w, root[block], q, log_u)
+        if done.all():
+            break
+        top = np.maximum.reduceat(log_u, starts)
+        total = np.bincount(block, mass := np.exp(q * (log_u - top[block])))
+        log_norm = top + np.log(total) / q
+        low, high = np.where(log_norm > 0, root, low), np.where(log_norm > 0, high, root)
+        with np.errstate(all="ignore"):
+            step = log_norm * total / np.bincount(block, mass * rate)
+        safe = (low <= root + step) & (root + step <= high) & (np.abs(step) <= moved)
+        done |= np.abs(log_norm) <= EPS / 2
+        step = np.where(done, 0.0, np.where(safe, step, (low + high) / 2 - root))
+        done |= np.abs(step) <= _SETTLED
+        root, log_u, moved = root + step, log_u - rate * step[block], np.abs(step)
+    return root[block] + (q - 2) * log_u
 
 
 class LqBall(Factor):
-    def __init__(self, dim: int, q: float, radius: float) -> None:
-        self.sizes, self.q, self.radius = np.array([dim]), q, radius
+    def __init__(self, sizes: Array, q: float, radii: Array) -> None:
+        self.sizes, self.q, self.radii = sizes, q, radii
         self.dual_order = q / (q - 1)
 
     @property
+    def family(self) -> Hashable:
+        return LqBall, self.q
+
+    @classmethod
+    def merge(cls, factors: Sequence[Self]) -> Self:
+        return cls(np.concatenate([f.sizes for f in factors]), factors[0].q, np.concatenate([f.radii for f in factors]))
+
+    @property
     def extents(self) -> Array:
-        return np.array([self.radius])
+        return self.radii
 
     def scaled(self, by: Array) -> "LqBall":
-        return LqBall(self.dim, self.q, self.radius * by[0])
+        return LqBall(self.sizes, self.q, self.radii * by)
+
+    def _norms(self, t: Array, order: float) -> Array:
+        top = self.block_max(t)
+        return top * self.block_sum(np.abs(t / np.where(top > 0, top, 1)[self.block]) ** order) ** (1 / order)
 
     def support(self, t: Array) -> float:
-        return self.radius * _norm(t, self.dual_order)
+        return float(self.radii @ self._norms(t, self.dual_order))
 
     def gauges(self, v: Array) -> Array:
-        return np.array([_norm(v, self.q) / self.radius])
+        return self._norms(v, self.q) / self.radii
 
     def _moreau(self, w: Array) -> tuple[Array, Array]:
         """The projection and the remainder, each accurate in its own small entries."""
-        if self.gauges(w)[0] <= 1 + 4 * EPS:
-            return w, np.zeros_like(w)
-        nonzero = w != 0
-        log_w = np.log(np.abs(w[nonzero]) / self.radius)
-
-        def log_norm(log_multiplier: float) -> float:
-            return float(logsumexp(self.q * _log_shrunk(log_w, log_multiplier, self.q))) / self.q
-
-        # The multiplier is the dual norm of the remainder, so it is below that of w.
-        high = np.log(_norm(w, self.dual_order) / self.radius) + 1
-        root = brentq(log_norm, -80, high, xtol=EPS, rtol=4 * EPS, maxiter=500) if log_norm(-80) > 0 else -80
-        log_u = _log_shrunk(log_w, root, self.q)
-        share = np.zeros_like(w)
-        share[nonzero] = root + (self.q - 2) * log_u
+        gauges, share = self.gauges(w), np.full(self.dim, -np.inf)
+        if (outside := gauges > 1 + 4 * EPS).any():
+            at = np.flatnonzero(outside[self.block] & (w != 0))
+            log_w = np.log(np.abs(w[at])) - np.log(self.radii)[self.block[at]]
+            # The multiplier is the dual norm of the remainder: below that of w, and near that of a radial remainder.
+            most = np.log((self._norms(w, self.dual_order) / self.radii)[outside])
+            guess = most + np.log1p(-1 / gauges[outside])
+            share[at] = _log_shares(log_w, (np.cumsum(outside) - 1)[self.block[at]], self.q, guess, most + 1)
         return w * expit(-share), w * expit(share)
 
     def project(self, w: Array) -> Array:
-        return np.apply_along_axis(lambda row: self._moreau(row)[0], -1, w)
+        copies = self if w.ndim == 1 else LqBall.merge([self] * (w.size // self.dim))
+        return copies._moreau(w.ravel())[0].reshape(w.shape)
 
     def face(self, w: Array, slack: Array) -> Face:
         v, t = self._moreau(w)
-        everything = np.arange(self.dim)
-        if largest(t) <= slack[0]:
-            return Face.pinning(everything, self.dim)
-        length = _norm(t, self.dual_order)
-        at_zero = length / self.radius * (SOFTEST if self.q < 2 else STIFFEST)
+        outside = (self.block_max(t) > slack)[self.block]
+        at = np.flatnonzero(outside)
+        block = self.block[at]
+        length = self._norms(t, self.dual_order)[block]
+        at_zero = length / self.radii[block] * (SOFTEST if self.q < 2 else STIFFEST)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            compliance = np.where(w == 0, at_zero, (self.q - 1) * np.abs(t / v))
-        return Face.curving(everything, self.dim, compliance, self.block, t / length)
+            compliance = np.where(w[at] == 0, at_zero, (self.q - 1) * np.abs(t[at] / v[at]))
+        curved = Face.curving(at, self.dim, compliance, block, t[at] / length)
+        return Face.join([Face.pinning(np.flatnonzero(~outside), self.dim), curved], self.dim)
+
+    def _bounded(self, t: cp.Expression, order: float, levels: cp.Expression) -> list[cp.Constraint]:
+        """Each block's norm is at most its level. CVXPY's pnorm takes one block at a time."""
+        shares, totals = cp.Variable(self.dim), Triplets.picking(self.block, len(self.sizes)).tocsr().T
+        return [cp.PowCone3D(shares, levels[self.block], t, np.full(self.dim, 1 / order)), totals @ shares == levels]
 
     def epigraph(self, t: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
-        return self.radius * cp.pnorm(t, self.dual_order, approx=False), []
+        if len(self.sizes) == 1:
+            return self.radii[0] * cp.pnorm(t, self.dual_order, approx=False), []
+        levels = cp.Variable(len(self.sizes))
+        return self.radii @ levels, self._bounded(t, self.dual_order, levels)
 
     def constraints(self, v: cp.Expression, scale: Any) -> list[cp.Constraint]:
-        return [cp.pnorm(v, self.q, approx=False) <= scale * self.radius]
+        if len(self.sizes) == 1:
+            return [cp.pnorm(v, self.q, approx=False) <= scale * self.radii[0]]
+        return self._bounded(v, self.q, scale * cp.Constant(self.radii))

@@ -1,101 +1,157 @@
-"""The signed permutahedron, whose support function is a sorted l1 norm. The l1 ball is one."""
+"""Signed permutahedra, whose support functions are sorted l1 norms. The l1 ball is one."""
 
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
 from scipy.optimize import isotonic_regression
 
 from polarfit.penalties.arrays import Array
-from polarfit.penalties.factors.base import Face, Factor
+from polarfit.penalties.caching import cached_property
+from polarfit.penalties.factors.base import Face, Factor, as_rows, weighted_sum
 from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.sizes import MOST_IN_CVXPY, check_dense
 
-
-def _descending(t: Array) -> Array:
-    return np.sort(np.abs(t))[::-1]
+# Up to this many blocks, a call to SciPy for each costs too little to be worth compiling a loop.
+_FEW_BLOCKS = 4
 
 
 class SortedBall(Factor):
     polyhedral = True
 
-    def __init__(self, weights: Array) -> None:
-        """`weights` never increase, and the first is positive."""
-        self.sizes, self.weights = np.array([len(weights)]), weights
+    def __init__(self, weights: Array, sizes: Array | None = None) -> None:
+        """In each block the `weights` never increase, and the first is positive. By default there is one block."""
+        self.sizes, self.weights = np.array([len(weights)]) if sizes is None else sizes, weights
+
+    @property
+    def family(self) -> Hashable:
+        return SortedBall
+
+    @classmethod
+    def merge(cls, factors: Sequence[Self]) -> Self:
+        return cls(np.concatenate([f.weights for f in factors]), np.concatenate([f.sizes for f in factors]))
 
     @property
     def extents(self) -> Array:
-        return self.weights[:1]
+        return self.weights[self.starts]
+
+    @property
+    def is_l1(self) -> bool:
+        """Whether every block is an l1 ball."""
+        return bool(np.count_nonzero(self.weights) == len(self.sizes))
+
+    @cached_property
+    def _tables(self) -> list[tuple[Array, Array]]:
+        return self.by_size()
 
     def scaled(self, by: Array) -> "SortedBall":
-        return SortedBall(self.weights * by[0])
+        scaled = SortedBall(self.weights * by[self.block], self.sizes)
+        scaled.starts, scaled.block, scaled._tables = self.starts, self.block, self._tables
+        return scaled
+
+    def _order(self, t: Array) -> Array:
+        """The coordinates of each block, by decreasing magnitude."""
+        order, size = np.empty(self.dim, dtype=np.intp), -np.abs(t)
+        for _, at in self._tables:
+            order[at] = at[:, :1] + np.argsort(size[at], axis=1)
+        return order
+
+    def _running_sums(self, values: Array) -> Array:
+        sums = np.empty(self.dim)
+        for _, at in self._tables:
+            sums[at] = np.cumsum(values[at], axis=1)
+        return sums
 
     def support(self, t: Array) -> float:
-        return float(self.weights @ _descending(t))
+        return float(self.weights @ np.abs(t[self._order(t)]))
+
+    def largest_sums(self, v: Array) -> Array:
+        """In each block, the sums of the 1, 2, ... largest magnitudes."""
+        return self._running_sums(np.abs(v[self._order(v)]))
 
     def gauges(self, v: Array) -> Array:
-        return np.max(np.cumsum(_descending(v)) / np.cumsum(self.weights), keepdims=True)
+        return self.block_max(self.largest_sums(v) / self._running_sums(self.weights))
 
-    def _pool(self, w: Array) -> tuple[Array, Any]:
-        order = np.argsort(-np.abs(w))
-        return order, isotonic_regression(np.abs(w[order]) - self.weights, increasing=False)
+    def _pool_starts(self, values: Array) -> Array:
+        if len(self.sizes) > _FEW_BLOCKS:
+            from polarfit.penalties.factors.pooling import pool_starts
 
-    def _project_one(self, w: Array) -> Array:
-        order, pooled = self._pool(w)
-        size, first, counts = np.abs(w[order]), pooled.blocks[:-1], np.diff(pooled.blocks)
+            return pool_starts(values, self.block)
+        fits = (isotonic_regression(values[at : at + n], increasing=False) for at, n in zip(self.starts, self.sizes))
+        return np.concatenate([at + fit.blocks[:-1] for at, fit in zip(self.starts, fits)])
+
+    def _pool(self, w: Array) -> tuple[Array, Array, Array]:
+        """The order, and in it the magnitudes of the remainder (before they are cut at 0) and of the projection."""
+        order = self._order(w)
+        size = np.abs(w[order])
+        first = self._pool_starts(size - self.weights)
+        counts = np.diff(first, append=self.dim)
 
         def pool_mean(values: Array) -> Array:
             return np.repeat(np.add.reduceat(values, first) / counts, counts)
 
         # Differences within a pool are as small as the weights, so a far-off w loses no digits.
-        relative = size - np.repeat(size[first], counts)
-        v = np.empty_like(w)
-        v[order] = np.where(pooled.x > 0, relative - pool_mean(relative) + pool_mean(self.weights), size)
-        return np.sign(w) * v
+        relative, level = size - np.repeat(size[first], counts), pool_mean(size - self.weights)
+        return order, level, np.where(level > 0, relative - pool_mean(relative - self.weights), size)
 
     def project(self, w: Array) -> Array:
-        return self._project_one(w) if w.ndim == 1 else np.apply_along_axis(self._project_one, -1, w)
+        if w.ndim > 1:
+            return np.apply_along_axis(self.project, -1, w)
+        order, _, size = self._pool(w)
+        v = np.empty(self.dim)
+        v[order] = size
+        return np.sign(w) * v
 
-    def face(self, w: Array, slack: Array) -> Face:
-        order, pooled = self._pool(w)
-        count = np.count_nonzero(pooled.x > slack[0])
-        tied = -np.diff(pooled.x[:count]) <= slack[0]
+    def kinks(self, w: Array, slack: Array) -> tuple[Triplets, Array]:
+        """Rows that keep tied magnitudes tied, and the coordinates that stay at 0."""
+        order, level, _ = self._pool(w)
+        moving = level > slack[self.block]
+        tied = moving[1:] & (np.diff(self.block) == 0) & (-np.diff(level) <= slack[self.block[1:]])
         # Magnitudes that meet by chance under equal weights, or vanish under zero ones, meet no kink.
-        cluster = np.cumsum(np.r_[True, ~tied])[:count] - 1
-        kinked = np.bincount(cluster[1:], tied & (np.diff(self.weights[:count]) < 0), count) > 0
-        links = np.flatnonzero(tied & kinked[cluster[1:]])
+        cluster = np.cumsum(~tied)
+        kinked = np.bincount(cluster, tied & (np.diff(self.weights) < 0)) > 0
+        links = np.flatnonzero(tied & kinked[cluster])
         left, right, rows = order[links], order[links + 1], np.arange(len(links))
         values = np.r_[np.sign(w[left]), -np.sign(w[right])]
         ties = Triplets(np.r_[rows, rows], np.r_[left, right], values, (len(links), self.dim))
-        zeros = order[count:] if self.weights[count:].any() else order[:0]
+        return ties, order[~moving & (self.block_max(self.weights * ~moving) > 0)[self.block]]
+
+    def face(self, w: Array, slack: Array) -> Face:
+        ties, zeros = self.kinks(w, slack)
         return Face.join([Face.of(ties), Face.pinning(zeros, self.dim)], self.dim)
 
-    def _pairs(self, levels: int) -> tuple[Array, Array]:
-        """Every level with every entry. Indices stand in for broadcasting, which CVXPY compiles in cubic memory."""
-        advice = "with the sorted norm alone, solve, prox and gauge need none"
-        check_dense(levels, self.dim, "a sorted l1 norm in CVXPY", advice, MOST_IN_CVXPY)
-        return np.divmod(np.arange(levels * self.dim), self.dim)
+    def _pairs(self, blocks: Array) -> tuple[Array, Array]:
+        """Each level with every entry of its block. CVXPY would compile broadcasting in cubic memory."""
+        sizes, advice = self.sizes[blocks], "with the sorted norm alone, solve, prox and gauge need none"
+        check_dense(len(blocks), round(sizes.mean()), "a sorted l1 norm in CVXPY", advice, MOST_IN_CVXPY)
+        level = np.repeat(np.arange(len(blocks)), sizes)
+        return level, np.arange(len(level)) + (self.starts[blocks] - np.cumsum(sizes) + sizes)[level]
 
     def epigraph(self, t: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
-        if not self.weights[1:].any():
-            return self.weights[0] * cp.norm_inf(t), []
+        if self.is_l1:
+            tops = [(which, cp.max(cp.abs(as_rows(t, at)), axis=1)) for which, at in self._tables]
+            terms = [weighted_sum(self.extents[which], top) for which, top in tops]
+            return sum(terms[1:], terms[0]), []
         # The dual of assigning weights to entries.
-        weights, repeats = np.unique(self.weights[self.weights > 0], return_counts=True)
-        row, column = self._pairs(len(weights))
-        by_weight, by_entry = cp.Variable(len(weights), nonneg=True), cp.Variable(self.dim, nonneg=True)
-        covered = cp.multiply(weights[row], cp.abs(t)[column]) <= by_weight[row] + by_entry[column]
+        steps = np.union1d(self.starts, np.flatnonzero(np.diff(self.weights)) + 1)
+        positive = self.weights[steps] > 0
+        steps, repeats = steps[positive], np.diff(steps, append=self.dim)[positive]
+        row, column = self._pairs(self.block[steps])
+        by_weight, by_entry = cp.Variable(len(steps), nonneg=True), cp.Variable(self.dim, nonneg=True)
+        covered = cp.multiply(self.weights[steps][row], cp.abs(t)[column]) <= by_weight[row] + by_entry[column]
         return repeats @ by_weight + cp.sum(by_entry), [covered]
 
     def constraints(self, v: cp.Expression, scale: Any) -> list[cp.Constraint]:
         # Only the partial sums at which the weights step down give facets, beside the first and last.
-        totals = np.cumsum(self.weights)
-        found = [cp.norm1(v) <= scale * totals[-1]]
-        counts = np.flatnonzero(self.weights[1:] > 0) + 1
-        counts = counts[(counts == 1) | (self.weights[counts] < self.weights[0])]
-        if len(counts):
+        totals, before = self._running_sums(self.weights), np.arange(self.dim) - self.starts[self.block]
+        size = cp.abs(v)
+        found = [cp.sum(as_rows(size, at), axis=1) <= scale * totals[at[:, -1]] for _, at in self._tables]
+        at = np.flatnonzero((self.weights > 0) & ((before == 1) | (self.weights < self.extents[self.block])))
+        if len(at):
             # The k largest entries sum to at most s when k * level + sum (entry - level)_+ <= s for some level.
-            level = cp.Variable(len(counts))
-            row, column = self._pairs(len(counts))
-            above = Triplets.picking(row, len(counts)).tocsr().T @ cp.pos(cp.abs(v)[column] - level[row])
-            found.append(cp.multiply(counts, level) + above <= scale * totals[counts - 1])
+            level = cp.Variable(len(at))
+            row, column = self._pairs(self.block[at])
+            above = Triplets.picking(row, len(at)).tocsr().T @ cp.pos(size[column] - level[row])
+            found.append(cp.multiply(before[at], level) + above <= scale * totals[at - 1])
         return found

@@ -9,11 +9,9 @@ import numpy as np
 import pandas as pd
 
 from polarfit.penalties.arrays import Array, as_count, as_indices, as_scale, as_shape, as_weights
-from polarfit.penalties.factors.balls import Balls
-from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.labels import categories, read, read_named
 from polarfit.penalties.linalg.triplets import Triplets
-from polarfit.penalties.lowering.normal_form import Lowered
+from polarfit.penalties.lowering.balls import lower_balls
 from polarfit.penalties.named.coordinates import lasso
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.base import ConvexSet
@@ -27,12 +25,7 @@ _MOST_MEMBERSHIPS = 10_000_000
 
 def ball_product(sizes: Array, radii: Array) -> ConvexSet:
     """The product of Euclidean balls over consecutive blocks, as one vectorized set."""
-    curved = (sizes > 1) & (radii > 0) & np.isfinite(radii)
-    in_ball = np.repeat(curved, sizes)
-    bounds = np.repeat(radii, sizes)[~in_ball]
-    factors = [(Balls(sizes[curved], radii[curved]), in_ball), (Intervals(-bounds, bounds), ~in_ball)]
-    parts = [Lowered.of(factor).on(np.flatnonzero(at), len(at)) for factor, at in factors if at.any()]
-    return FromLowered(Lowered.combine(parts, side_by_side=False), f"<product of {len(sizes)} balls>")
+    return FromLowered(lower_balls(sizes, 2, radii), f"<product of {len(sizes)} balls>")
 
 
 class Groups(NamedTuple):

@@ -6,13 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from polarfit.penalties.arrays import Array, as_array, as_count, as_scale, as_shape, as_weights, frozen
-from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.base import Factor
 from polarfit.penalties.factors.cones import SecondOrderCones
 from polarfit.penalties.factors.intervals import Intervals
-from polarfit.penalties.factors.lq_ball import LqBall
 from polarfit.penalties.factors.sorted_ball import SortedBall
 from polarfit.penalties.factors.spectral import SemidefiniteCone, SingularValueBall
+from polarfit.penalties.lowering.balls import ball_factor, dual_order
 from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.by_name import Along, by_name
@@ -81,19 +80,11 @@ class Ball(_Leaf):
             raise ValueError(f"q must be at least 1 for the ball to be convex, but is {self.q:g}")
         if self.q == np.inf or self.dim == 1 or self.radius in (0, np.inf):
             self._factor = Intervals.repeat(-self.radius, self.radius, self.dim)
-        elif self.q == 1:
-            self._factor = SortedBall(self.radius * np.eye(1, self.dim)[0])
-        elif self.q == 2:
-            self._factor = Balls(np.array([self.dim]), np.array([self.radius]))
         else:
-            self._factor = LqBall(self.dim, self.q, self.radius)
+            self._factor = ball_factor(np.array([self.dim]), self.q, np.array([self.radius]))
 
     def polar(self) -> ConvexSet:
-        return Ball(self.dim, self._dual_order, 1 / self.radius if self.radius else np.inf)._marked(self._mark)
-
-    @property
-    def _dual_order(self) -> float:
-        return np.inf if self.q == 1 else 1 / (1 - 1 / self.q)
+        return Ball(self.dim, dual_order(self.q), 1 / self.radius if self.radius else np.inf)._marked(self._mark)
 
     def __repr__(self) -> str:
         return f"Ball({self.dim}{f', q={self.q:g}' * (self.q != 2)}{f', radius={self.radius:g}' * (self.radius != 1)})"
@@ -102,7 +93,7 @@ class Ball(_Leaf):
         return f"{_times(self.radius)}B_{{{latex_number(self.q)}}}^{{{self.dim}}}"
 
     def _latex_support(self, b: str) -> str:
-        return rf"{_times(self.radius)}\|{b}\|_{{{latex_number(self._dual_order)}}}"
+        return rf"{_times(self.radius)}\|{b}\|_{{{latex_number(dual_order(self.q))}}}"
 
 
 class SpectralBall(_Leaf):
