@@ -63,6 +63,7 @@ from polarfit.penalties.sets.algebra import hull, product
 from polarfit.penalties.sets.atoms import Ball, Box, Orthant, Permutahedron, PSDCone, SecondOrderCone, SpectralBall
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.custom import Atom, from_constraints, from_support
+from polarfit.penalties.sets.nested import nested
 from polarfit.penalties.sets.shapes import Ellipsoid, Polyhedron, Polytope, Subspace
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.plots.curves import plot_history, plot_intervals, plot_kkt, plot_path, plot_qq, plot_tuning
@@ -172,6 +173,7 @@ __all__ = [
     "leverages",
     "multi_split",
     "nearly_isotonic",
+    "nested",
     "nonnegative",
     "nuclear_norm",
     "ordered_test",

@@ -132,5 +132,17 @@ TABLE = {
     "from_support": row(
         pf.from_support(P, lambda b: cp.sum_largest(cp.abs(b), 2)), lambda b: cp.sum_largest(cp.abs(b), 2)
     ),
+    "nested-group-slope": row(
+        pf.nested(pf.slope([2, 1, 0.5]), [pf.Ball(2)] * 3),
+        lambda b: cp.dotsort(cp.norm(oracles.matrix(b, (3, 2)), 2, axis=1), [2, 1, 0.5]),
+    ),
+    "nested-exclusive": row(
+        pf.nested(pf.Ball(2), [pf.lasso(2), pf.lasso(4)]),
+        lambda b: cp.norm(cp.hstack([cp.norm1(b[:2]), cp.norm1(b[2:])])),
+    ),
+    "nested-mixed": row(
+        pf.nested(pf.Ball(2, q=1), [pf.fused_lasso(3) + pf.lasso(3), pf.Ball(3)]),
+        lambda b: cp.maximum(cp.tv(b[:3]) + cp.norm1(b[:3]), cp.norm(b[3:])),
+    ),
     "Atom": row(Capsule(), Capsule().penalty),
 }

@@ -13,6 +13,7 @@ from scipy import sparse
 from polarfit.penalties.arrays import Array, Matrix
 from polarfit.penalties.factors.cones import Cone, SecondOrderCones
 from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.factors.product import Factors
 from polarfit.penalties.factors.ruled_cones import ExponentialCones, PowerCones
 from polarfit.penalties.factors.spectral import SemidefiniteCone
 from polarfit.penalties.linalg.triplets import Triplets
@@ -87,7 +88,8 @@ def lower_membership(u: cp.Variable, constraints: Sequence[cp.Constraint]) -> Lo
         curved = Lowered.combine([Lowered.of(cone) for cone in cones], side_by_side=True).times(-1)
         if constant[linear:].any():
             shift = Lowered.of(Intervals.repeat(1.0, 1.0, 1)).compose(constant[None, linear:])
-            curved = Lowered.combine([curved, shift], side_by_side=False)
+            inside = not Factors(cones).excess(constant[linear:]).any()
+            curved = replace(Lowered.combine([curved, shift], side_by_side=False), holds_origin=inside)
         parts.append(curved)
     lifted = Lowered.combine(parts, side_by_side=True).preimage(G)
     return lifted.compose(sparse.eye_array(G.shape[1], u.size, format="csr"))

@@ -23,12 +23,13 @@ from polarfit.penalties.arrays import (
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.labels import read
 from polarfit.penalties.linalg.triplets import Triplets
-from polarfit.penalties.lowering.normal_form import Lowered
+from polarfit.penalties.lowering.normal_form import Lowered, NormalForm
 from polarfit.penalties.named.groups import ball_product
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.atoms import Ball, Box
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.by_name import Along, ByName, by_name, is_named, per_term, positions
+from polarfit.penalties.sets.decompositions import FromLowered
 from polarfit.penalties.sets.display import brief
 from polarfit.penalties.sets.structure import Chain, LinearTrend, Structure
 
@@ -212,3 +213,22 @@ def nearly_isotonic(p: int) -> ConvexSet:
     2.0
     """
     return Named(_chain(p, -1.0, 0.0), "nearly_isotonic", [str(p)], r"\sum_j (#_j - #_{j+1})_+")
+
+
+def with_structure(K: FromLowered) -> FromLowered:
+    """K, or if it is a chain or a linear trend with unit weights, K in the form that their engines expect."""
+    form = K.normal_form
+    if form.hidden or form.box is None or not 0 < K.dim - form.box.dim <= 2:
+        return K
+
+    def outward(form: NormalForm) -> Matrix:
+        """Each row times each end of its interval. An infinite end has a direction and no length."""
+        assert form.box is not None
+        ends = np.r_[form.box.lower, form.box.upper]
+        return sparse.diags_array(ends) @ sparse.vstack([form.M, form.M], format="csr")
+
+    p = K.dim
+    for named in (fused_lasso(p), isotonic(p), isotonic(p, False), nearly_isotonic(p), trend_filter(p)):
+        if named.normal_form.M.shape == form.M.shape and not (outward(named.normal_form) != outward(form)).nnz:
+            return FromLowered(named._lower(), repr(K), named.structure)
+    return K

@@ -11,6 +11,7 @@ from polarfit.penalties.arrays import Array, as_scale
 from polarfit.penalties.factors.product import recession_cone
 from polarfit.penalties.lowering.conic_data import lower_hull, lower_polar
 from polarfit.penalties.lowering.normal_form import Lowered
+from polarfit.penalties.lowering.presolve import presolve
 from polarfit.penalties.provenance import source
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.display import latex_number, listing
@@ -24,7 +25,7 @@ def latex_operand(K: ConvexSet, precedence: int) -> str:
     return K._latex() if K._precedence >= precedence else rf"\left({K._latex()}\right)"
 
 
-class _Combination(ConvexSet):
+class Combination(ConvexSet):
     """An associative operation on any number of sets. It stays flat, so a long chain is not a deep one."""
 
     _action: str
@@ -72,7 +73,7 @@ class _Combination(ConvexSet):
         return listing(range(len(self.operands)), show, separator, r"\cdots")
 
 
-class Sum(_Combination):
+class Sum(Combination):
     _action, _precedence = "add", 1
 
     def _lower(self) -> Lowered:
@@ -94,7 +95,7 @@ class Sum(_Combination):
         return self._latex_supports(" + ", b)
 
 
-class Product(_Combination):
+class Product(Combination):
     _action, _same_dimension = "take the product of", False
 
     def _lower(self) -> Lowered:
@@ -111,7 +112,7 @@ class Product(_Combination):
         return self._latex_supports(" + ", f"({b})" if len(b) > 1 else b, numbered=True)
 
 
-class Intersection(_Combination):
+class Intersection(Combination):
     _action, _precedence = "intersect", 0
 
     def _lower(self) -> Lowered:
@@ -135,11 +136,11 @@ class Intersection(_Combination):
         return rf"\min_{{\sum_i z_i = {b}}} \left({self._latex_supports(' + ', 'z', numbered=True)}\right)"
 
 
-class Hull(_Combination):
+class Hull(Combination):
     _action = "take the hull of"
 
     def _lower(self) -> Lowered:
-        return lower_hull([K.normal_form for K in self.operands])
+        return presolve(lower_hull([K.normal_form for K in self.operands]))
 
     def _supports(self, points: Array) -> Array:
         return np.max([K._supports(points) for K in self.operands], axis=0)
@@ -208,7 +209,7 @@ class Polar(_OnSameCoordinates):
         self.K, self.dim = K, K.dim
 
     def _lower(self) -> Lowered:
-        return lower_polar(self.K.normal_form)
+        return presolve(lower_polar(self.K.normal_form))
 
     def _supports(self, points: Array) -> Array:
         return self.K._gauges(points)

@@ -11,8 +11,10 @@ from polarfit.penalties.arrays import Array, as_count, as_vector
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.lowering.audit import exact_constraints, exact_expression
-from polarfit.penalties.lowering.conic_data import conic_data, cvxpy_lock, lower_epigraph, lower_membership
+from polarfit.penalties.lowering.conic_data import conic_data, cvxpy_lock
 from polarfit.penalties.lowering.normal_form import Lowered
+from polarfit.penalties.lowering.written import lower_written_set, lower_written_support
+from polarfit.penalties.named.differences import with_structure
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.decompositions import FromLowered
 from polarfit.penalties.solver.scaling import balance
@@ -63,7 +65,7 @@ def _balanced(lowered: Lowered) -> Lowered:
 def _with_origin_settled(lowered: Lowered, text: str) -> ConvexSet:
     """Testing the origin also refuses an empty set."""
     holds_origin = lowered.holds_origin or FromLowered(lowered, text).contains(np.zeros(lowered.dim))
-    return FromLowered(replace(lowered, holds_origin=holds_origin), text)
+    return with_structure(FromLowered(replace(lowered, holds_origin=holds_origin), text))
 
 
 def _abridged(text: str) -> str:
@@ -83,7 +85,7 @@ def from_constraints(dim: int, f: Callable[[cp.Variable], Any]) -> ConvexSet:
     with cvxpy_lock:
         u = cp.Variable(as_count(dim, "dim"), name="u")
         constraints = _checked(f(u), "the set's description")
-        lowered = lower_membership(u, exact_constraints(constraints, "the set's description"))
+        lowered = lower_written_set(u, exact_constraints(constraints, "the set's description"))
     listed = _abridged(", ".join(map(str, constraints)))
     return _with_origin_settled(lowered, f"from_constraints({dim}, lambda u: [{listed}])")
 
@@ -107,13 +109,12 @@ def from_support(dim: int, f: Callable[[cp.Expression], Any]) -> ConvexSet:
         exact, domain = exact_expression(value, source), _checked(domain, source)
         if not exact.is_convex():
             raise ValueError(f"the support function is not DCP convex: {value}")
-        data = conic_data(x, exact_constraints([b == x[:dim], exact <= x[dim], *domain], source))
-        # A function is positively homogeneous when its epigraph is a cone: when the data have no constant.
-        if data.constant.any():
+        # One audit sees both, so that it knows every variable that they share.
+        bounded, *exact_domain = exact_constraints([exact <= x[dim], *domain], source)
+        lowered = lower_written_support(b, bounded.args[0], exact_domain)
+        if lowered is None:
             raise ValueError(f"the support function is not positively homogeneous: {_inhomogeneity(x, value, domain)}.")
-    return _with_origin_settled(
-        _balanced(lower_epigraph(data, dim)), f"from_support({dim}, lambda b: {_abridged(str(value))})"
-    )
+    return _with_origin_settled(_balanced(lowered), f"from_support({dim}, lambda b: {_abridged(str(value))})")
 
 
 class Atom(ConvexSet):

@@ -12,13 +12,14 @@ from polarfit.penalties.factors.lq_ball import LqBall
 from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.lowering.normal_form import Lowered, NormalForm
 from polarfit.penalties.sets.base import ConvexSet, ProductForm, Split
+from polarfit.penalties.sets.structure import Structure
 
 
 class FromLowered(ConvexSet):
     """A set that is known only by its normal form."""
 
-    def __init__(self, lowered: Lowered, text: str) -> None:
-        self.dim, self._lowered, self._text = lowered.dim, lowered, text
+    def __init__(self, lowered: Lowered, text: str, structure: Structure | None = None) -> None:
+        self.dim, self._lowered, self._text, self.structure = lowered.dim, lowered, text, structure
 
     def _lower(self) -> Lowered:
         return self._lowered

@@ -9,11 +9,18 @@ from numpy.typing import ArrayLike
 
 from polarfit.penalties.arrays import as_matrix, as_vector
 from polarfit.penalties.labels import read, square
+from polarfit.penalties.lowering.normal_form import Lowered
+from polarfit.penalties.lowering.presolve import presolve
 from polarfit.penalties.lowering.quadratic import semidefinite_root
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.atoms import Ball, Box, Orthant
 from polarfit.penalties.sets.by_name import Along, by_name, per_term
 from polarfit.penalties.sets.display import brief
+
+
+class _Presolved(Named):
+    def _lower(self) -> Lowered:
+        return presolve(super()._lower())
 
 
 class Ellipsoid(Named):
@@ -36,7 +43,7 @@ class Ellipsoid(Named):
         super().__init__(root @ Ball(root.shape[1]), "Ellipsoid", [brief(Q)], r"\sqrt{#^\top Q #}")
 
 
-class Polytope(Named):
+class Polytope(_Presolved):
     """The convex hull of the rows of `vertices`, with h(b) = max(vertices @ b).
 
     >>> round(Polytope([[1, 0], [0, 1], [-1, -1]]).support([2, 3]), 12)
@@ -56,7 +63,7 @@ class Polytope(Named):
         super().__init__(simplex.compose(vertices), "Polytope", [brief(vertices)], r"\max_i v_i^\top #")
 
 
-class Polyhedron(Named):
+class Polyhedron(_Presolved):
     """The set G u <= c.
 
     >>> Polyhedron([[1, 1]], [1]).project([2, 2]).round(12)

@@ -1,0 +1,77 @@
+"""The set whose support function is the l2 norm of the l1 norms of groups, as in the exclusive lasso."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from polarfit.penalties.arrays import EPS, Array
+from polarfit.penalties.factors.base import SOFTEST, STIFFEST, Face, Factor
+from polarfit.penalties.factors.sorted_ball import SortedBall
+from polarfit.penalties.linalg.triplets import Triplets
+
+
+class ExclusiveBall(Factor):
+    """The v for which the greatest magnitudes of the groups have an l2 norm of at most `radius`."""
+
+    def __init__(self, group_sizes: Array, radius: float) -> None:
+        self.sizes, self.radius = np.array([group_sizes.sum()]), radius
+        self.groups = SortedBall(np.ones(self.dim), group_sizes)
+
+    @property
+    def extents(self) -> Array:
+        return np.array([self.radius])
+
+    def scaled(self, by: Array) -> "ExclusiveBall":
+        scaled = ExclusiveBall(self.groups.sizes, self.radius * by[0])
+        scaled.groups = self.groups
+        return scaled
+
+    def support(self, t: Array) -> float:
+        return self.radius * float(np.linalg.norm(self.groups.block_sum(np.abs(t))))
+
+    def gauges(self, v: Array) -> Array:
+        return np.linalg.norm(self.groups.block_max(v), keepdims=True) / self.radius
+
+    def _thresholds(self, w: Array) -> tuple[Array, float]:
+        """Where each group is clipped, and the ratio, common to all, of the remainder's l1 norm to that."""
+        groups = self.groups
+        sums, counts = groups.largest_sums(w) / self.radius, np.arange(1, self.dim + 1) - groups.starts[groups.block]
+        ratio = max(float(np.linalg.norm(groups.block_max(sums))) - groups.sizes.max(), 0.0)
+        # The thresholds' norm is convex in the ratio and falls, so Newton's method rises to the root.
+        for _ in range(100):
+            levels = groups.block_max(trials := sums / (ratio + counts))
+            if (length := float(np.linalg.norm(levels))) <= 1 + 2 * EPS:
+                break
+            clipped = groups.block_max(counts * (trials == levels[groups.block]))
+            ratio += (length - 1) * length / np.sum(levels**2 / (ratio + clipped))
+        return self.radius * levels, ratio
+
+    def project(self, w: Array) -> Array:
+        if w.ndim > 1:
+            return np.apply_along_axis(self.project, -1, w)
+        if self.gauges(w)[0] <= 1:
+            return w.copy()
+        levels = self._thresholds(w)[0][self.groups.block]
+        return np.clip(w, -levels, levels)
+
+    def face(self, w: Array, slack: Array) -> Face:
+        levels, ratio = self._thresholds(w)
+        moving = (np.abs(w) > levels[self.groups.block] + slack[0]) & (ratio > 0)
+        at, pinned = np.flatnonzero(moving), Face.pinning(np.flatnonzero(~moving), self.dim)
+        if not len(at):
+            return pinned
+        # With the signs held, the l1 norms are linear, and h is that of a ball in them.
+        present, row = np.unique(self.groups.block[at], return_inverse=True)
+        sums, ray = Triplets(row, at, np.sign(w[at]), (len(present), self.dim)), levels[present]
+        radial = Triplets.picking(0 * present, 1, ray / np.linalg.norm(ray))
+        return Face.join([pinned, Face(sums, np.full(len(ray), np.clip(ratio, STIFFEST, SOFTEST)), radial)], self.dim)
+
+    def epigraph(self, t: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
+        totals = Triplets.picking(self.groups.block, len(self.groups.sizes)).tocsr().T
+        levels = cp.Variable(len(self.groups.sizes))
+        return self.radius * cp.norm(levels), [totals @ cp.abs(t) <= levels]
+
+    def constraints(self, v: cp.Expression, scale: Any) -> list[cp.Constraint]:
+        levels = cp.Variable(len(self.groups.sizes))
+        return [cp.abs(v) <= levels[self.groups.block], cp.norm(levels) <= scale * self.radius]
