@@ -1,6 +1,6 @@
 """Refuse an argument of the wrong kind, or one that voids the inference."""
 
-from typing import Any
+from typing import Any, cast
 
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.problems.fit import Fit
@@ -36,3 +36,8 @@ def require_fixed_model(problem: Any, call: str) -> None:
             f"{problem.chosen_from_y}, which voids {call}. Run it on a problem whose K and ridge were fixed "
             "in advance, such as lasso(p), or lasso(p, weights) with weights from other data"
         )
+
+
+def problem_of(fit: Fit) -> Problem:
+    """A fit's problem, which `Fit` itself knows only by its base class."""
+    return cast(Problem, fit.problem)

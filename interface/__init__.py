@@ -68,9 +68,10 @@ from polarfit.penalties.sets.shapes import Ellipsoid, Polyhedron, Polytope, Subs
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.plots.curves import plot_history, plot_intervals, plot_kkt, plot_path, plot_qq, plot_tuning
 from polarfit.plots.shapes import plot_constraint, plot_duality, plot_set
-from polarfit.problems.engines.history import History
 from polarfit.problems.exact.path import ExactPath
 from polarfit.problems.fit import Fit
+from polarfit.problems.history import History
+from polarfit.problems.losses.huber import huber
 from polarfit.problems.named.completion import CompletedMatrix, complete_matrix
 from polarfit.problems.named.constrained import ConstrainedFit, basis_pursuit, dantzig_selector
 from polarfit.problems.named.decomposition import Decomposition, penalized_matrix_decomposition, sparse_cca, sparse_pca
@@ -163,6 +164,7 @@ __all__ = [
     "graphical_lasso",
     "group_lasso",
     "hierarchical_lasso",
+    "huber",
     "hull",
     "intrinsic_volumes",
     "isotonic",

@@ -1,5 +1,6 @@
 """scikit-learn estimators. They only translate between its conventions and a Problem."""
 
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, Self
 
@@ -15,9 +16,9 @@ from polarfit.penalties.arrays import Array, as_count, as_flag, as_scale, as_wei
 from polarfit.penalties.labels import Labelled, in_order, read
 from polarfit.penalties.named.coordinates import lasso
 from polarfit.penalties.provenance import chosen, source
-from polarfit.problems.data import check_rows
+from polarfit.problems.data.tables import check_rows
 from polarfit.problems.fit import Fit
-from polarfit.problems.losses import LOSSES
+from polarfit.problems.losses import Loss, as_loss
 from polarfit.problems.problem import Problem
 
 
@@ -36,7 +37,7 @@ class _Penalized(BaseEstimator):
     ridge: float
     fit_intercept: bool
 
-    def _loss(self, y: Array) -> str:
+    def _loss(self, y: Array) -> str | Loss:
         raise NotImplementedError
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -76,7 +77,7 @@ class _Penalized(BaseEstimator):
         X = read(X)
         # scikit-learn checks the order of the columns only if they are named by text.
         if not hasattr(self, "feature_names_in_"):
-            X = in_order(X, self.fit_.problem.labels, "X", axis=1)
+            X = in_order(X, self.fit_.problem.axes.variables, "X", axis=1)
         if np.ma.is_masked(X.values):
             raise ValueError("X has masked (missing) entries")
         return validate_data(self, X.values, accept_sparse=True, reset=False) @ self.coef_.T + self.intercept_
@@ -109,9 +110,9 @@ class _CrossValidated(_Penalized):
             lams = as_count(self.alphas, "alphas") if problem.lambda_max() else np.ones(1)
         cv = self.cv
         if groups is None or not (cv is None or isinstance(cv, Integral)):
-            check_rows(problem.n, X=problem.index, groups=groups)
+            check_rows(problem.n, X=Labelled(problem.y, problem.axes.rows), groups=groups)
             splitter = check_cv(cv, problem.y, classifier=is_classifier(self))
-            cv = list(splitter.split(problem.X if problem.labels is None else X, problem.y, groups))
+            cv = list(splitter.split(problem.X if problem.axes.variables is None else X, problem.y, groups))
         one_standard_error = as_flag(self.one_standard_error, "one_standard_error")
         self.tuning_ = tune(problem, lams=lams, cv=cv, groups=groups, rng=0, n_jobs=self.n_jobs)
         fit = self.tuning_.fit_1se if one_standard_error else self.tuning_.fit
@@ -120,20 +121,21 @@ class _CrossValidated(_Penalized):
 
 
 class _Regressor(RegressorMixin, _Penalized):
-    loss: str
+    loss: str | Loss
 
-    def _loss(self, y: Array) -> str:
-        if self.loss not in ("squared", "poisson"):
-            raise ValueError(f'loss must be "squared" or "poisson", not {self.loss!r}')
+    def _loss(self, y: Array) -> str | Loss:
+        if (loss := as_loss(self.loss)).takes_classes or not loss.is_sum_over_rows:
+            raise ValueError(f'loss must be "squared", "poisson" or a loss such as huber(1.0), not {self.loss!r}')
         return self.loss
 
     def predict(self, X: Any) -> Array:
-        return LOSSES[self.loss].mean(self._linear_predictor(X))
+        return as_loss(self.loss).mean(self._linear_predictor(X))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = self.loss == "squared"
-        tags.target_tags.positive_only = self.loss == "poisson"
+        with suppress(ValueError):  # a wrong loss is for `fit` to report
+            loss = as_loss(self.loss)
+            tags.target_tags.multi_output, tags.target_tags.positive_only = loss.is_location, loss.takes_counts
         return tags
 
 
@@ -159,7 +161,7 @@ class _Classifier(ClassifierMixin, _Penalized):
             self.coef_, self.intercept_ = coef, intercept
         return self
 
-    def _loss(self, y: Array) -> str:
+    def _loss(self, y: Array) -> str | Loss:
         return "multinomial" if len(np.unique(y)) > 2 else "logistic"
 
     def decision_function(self, X: Any) -> Array:
@@ -182,7 +184,8 @@ class PenalizedRegressor(_Regressor, _AtAlpha):
     """minimize  mean loss + alpha * h_K(b) + 0.5 * ridge * ||b||^2,  so that alpha = lam / n.
 
     `penalty` is a set, or a function from the number of columns to one, and by default the lasso. `loss` is
-    "squared", with its 0.5, or "poisson". The certified `Fit` is kept in `fit_`.
+    "squared", with its 0.5, "poisson", or a loss such as `huber(1.0)`.
+    The certified `Fit` is kept in `fit_`.
 
     >>> PenalizedRegressor(alpha=0.5).fit([[-1], [1]], [0, 4]).coef_.round(12)
     array([1.5])
@@ -195,7 +198,7 @@ class PenalizedRegressor(_Regressor, _AtAlpha):
         *,
         ridge: float = 0.0,
         fit_intercept: bool = True,
-        loss: str = "squared",
+        loss: str | Loss = "squared",
     ) -> None:
         self.penalty, self.alpha, self.ridge, self.fit_intercept, self.loss = penalty, alpha, ridge, fit_intercept, loss
 
@@ -234,7 +237,7 @@ class PenalizedRegressorCV(_Regressor, _CrossValidated):
         one_standard_error: bool = False,
         ridge: float = 0.0,
         fit_intercept: bool = True,
-        loss: str = "squared",
+        loss: str | Loss = "squared",
         n_jobs: int | None = None,
     ) -> None:
         self.penalty, self.alphas, self.cv, self.one_standard_error = penalty, alphas, cv, one_standard_error

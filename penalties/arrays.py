@@ -11,7 +11,8 @@ from scipy import sparse
 from polarfit.penalties.labels import numbers, read
 
 Array: TypeAlias = NDArray[Any]
-Matrix: TypeAlias = Any  # a NumPy array or a SciPy sparse array
+Sparse: TypeAlias = sparse.csr_array
+Matrix: TypeAlias = Any  # an Array, or a SciPy sparse array of any format
 
 EPS = float(np.finfo(float).eps)
 

@@ -1,9 +1,6 @@
 """The bound form: minimize the loss subject to h_K(b) <= bound."""
 
-from __future__ import annotations
-
-from functools import cache
-from typing import TYPE_CHECKING
+from functools import cache, partial
 
 import numpy as np
 from scipy.optimize import brentq
@@ -13,31 +10,36 @@ from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.lowering.conic_data import lower_level_cone
 from polarfit.penalties.solver.queries import fixed_last
 from polarfit.penalties.solver.solve import solve_certified
-from polarfit.problems.engines.finishing import finish
+from polarfit.problems.engines.null_model import lambda_max
+from polarfit.problems.engines.table import engines_for
 from polarfit.problems.fit import Fit
+from polarfit.problems.fitting import explained, fits, refit
+from polarfit.problems.specification import Specification
 
-if TYPE_CHECKING:
-    from polarfit.problems.problem import Problem
+
+def _solve(problem: Specification, lam: float) -> Fit:
+    return fits(problem, np.array([lam]), engines_for(problem.program, "auto", {}))[0]
 
 
-def _directly(problem: Problem, bound: float) -> Fit:
+def _directly(problem: Specification, bound: float) -> Fit:
     """One conic solve. Where the bound is slack, it picks a minimizer of the loss that respects it."""
-    program, slope = fixed_last(lower_level_cone(problem.form), problem.objective, bound)
+    program, slope = fixed_last(lower_level_cone(problem.program.form), problem.program.objective, bound)
     witness = solve_certified(program, "the bound form", solvable=True)
     x, v, _ = witness.natural
     if -(slope @ v) * bound > 1e-14 * program.value_unit:
-        return problem.solve(-float(slope @ v))
-    return finish(problem, 0.0, "cvxpy", problem.point_at(x[: problem.objective.size]))
+        return _solve(problem, -float(slope @ v))
+    return refit(problem, 0.0, problem.program.point_at(x[: problem.program.objective.size]))
 
 
-def solve_bound(problem: Problem, bound: float) -> Fit:
+def solve_bound(problem: Specification, bound: float) -> Fit:
     """The penalty of the solution falls continuously as lam grows, so the matching lam is a root."""
-    top, solve = float(problem.lambda_max()), cache(problem.solve)
+    with explained(problem):
+        top, solve = lambda_max(problem.program), cache(partial(_solve, problem))
     if top == 0 or (bound == 0 and top < np.inf):
         return solve(top)
     if bound == 0:
         raise ValueError("no finite lam matches a bound of 0, since lambda_max is inf")
-    high = top if top < np.inf else 1 / largest(problem.program.C.extents)
+    high = top if top < np.inf else 1 / largest(problem.program.scaled.C.extents)
     while top == np.inf and solve(high).penalty > bound:
         high *= 10
     low = next((high * 0.1**k for k in range(1, 7) if solve(high * 0.1**k).penalty > bound), None)

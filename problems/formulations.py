@@ -1,72 +1,66 @@
 """A problem's primal and dual as ordinary CVXPY problems, in the user's own units."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import cvxpy as cp
 import numpy as np
 
 from polarfit.penalties.factors.product import Factors, recession_cone
 from polarfit.penalties.lowering.normal_form import NormalForm, multiply
 from polarfit.penalties.sizes import check_dense
-
-if TYPE_CHECKING:
-    from polarfit.problems.problem import Problem
+from polarfit.problems.specification import Specification
 
 
 def _flat(expression: cp.Expression) -> cp.Expression:
     return expression if expression.ndim == 1 else cp.vec(expression, order="C")
 
 
-def _per_coefficient(problem: Problem, values: np.ndarray, name: str, expression: cp.Expression) -> cp.Expression:
+def _per_coefficient(problem: Specification, values: np.ndarray, name: str, expression: cp.Expression) -> cp.Expression:
     if not problem.standardize:
         return expression
     return cp.multiply(cp.Constant(np.repeat(values, problem.loss.outputs), name=name), expression)
 
 
-def _form_at(problem: Problem, lam: float) -> NormalForm:
-    form = problem.form
+def _form_at(problem: Specification, lam: float) -> NormalForm:
+    form = problem.program.form
     return form if lam else NormalForm(form.dim, form.M, Factors([recession_cone(f) for f in form.C.factors]), True)
 
 
-def primal(problem: Problem, lam: float) -> cp.Problem:
-    coef = cp.Variable(problem.coef_shape, name="coef")
+def primal(problem: Specification, lam: float) -> cp.Problem:
+    coef = cp.Variable(problem.program.coef_shape, name="coef")
     eta = multiply(problem.X, coef, "X")
     if problem.intercept:
-        intercept = cp.Variable(problem.coef_shape[1:], name="intercept")
+        intercept = cp.Variable(problem.program.coef_shape[1:], name="intercept")
         eta = eta + (intercept if coef.ndim == 1 else np.ones((problem.n, 1)) @ intercept[None, :])
     objective, needs = problem.loss.epigraph(eta, 1.0)
-    penalized = _per_coefficient(problem, problem.design.scale, "column_norms", _flat(coef))
+    penalized = _per_coefficient(problem, problem.program.design.scale, "column_norms", _flat(coef))
     if problem.ridge:
         objective = objective + 0.5 * problem.ridge * cp.sum_squares(penalized)
     penalty, domain = _form_at(problem, lam).epigraph(penalized)
     return cp.Problem(cp.Minimize(objective if penalty.is_zero() else objective + lam * penalty), needs + domain)
 
 
-def projection_dual(problem: Problem, lam: float) -> cp.Problem:
-    residual = cp.Variable((problem.n, *problem.coef_shape[1:]), name="residual")
+def projection_dual(problem: Specification, lam: float) -> cp.Problem:
+    residual = cp.Variable((problem.n, *problem.program.coef_shape[1:]), name="residual")
     objective, needs = problem.loss.conjugate(residual, 1.0)
     u = _flat(multiply(problem.X.T, residual, "X.T"))
-    u = _per_coefficient(problem, 1 / problem.design.scale, "1/column_norms", u)
+    u = _per_coefficient(problem, 1 / problem.program.design.scale, "1/column_norms", u)
     if problem.ridge:
         shrinkage = cp.Variable(u.size, name="shrinkage")
         objective, u = objective - cp.sum_squares(shrinkage) / (2 * problem.ridge), u - shrinkage
     if problem.intercept:
         needs.append(cp.sum(residual, axis=0) == 0)
-    return cp.Problem(cp.Maximize(objective), problem.form.constraints(u, lam) + needs)
+    return cp.Problem(cp.Maximize(objective), problem.program.form.constraints(u, lam) + needs)
 
 
-def row_space_dual(problem: Problem, lam: float) -> cp.Problem:
+def row_space_dual(problem: Specification, lam: float) -> cp.Problem:
     check_dense(problem.p, problem.p, "the row-space dual", 'use form="projection"')
-    X, y = problem.least_squares_data("the row-space dual")
+    X, y = problem.program.least_squares_data("the row-space dual")
     # Columns of unit norm keep the rank from depending on their scales.
     norms = np.linalg.norm(X, axis=0)
     norms[norms == 0] = 1
     _, values, right = np.linalg.svd(X / norms, full_matrices=len(X) < X.shape[1])
     rank = np.count_nonzero(values > 1e-12 * values[0])
     u = cp.Variable(problem.p, name="u")
-    needs = problem.form.constraints(u, lam)
+    needs = problem.program.form.constraints(u, lam)
     if rank < problem.p:
         needs.append(cp.Constant(right[rank:] / norms, name="null(X).T") @ u == 0)
     objective = cp.Constant(0.5 * y @ y)
@@ -76,14 +70,14 @@ def row_space_dual(problem: Problem, lam: float) -> cp.Problem:
     return cp.Problem(cp.Maximize(objective), needs)
 
 
-def latex(problem: Problem) -> str:
+def latex(problem: Specification) -> str:
     """The primal, the dual and the optimality conditions."""
     ridge, intercept = problem.ridge > 0, problem.intercept
     eta = "X b" + " + b_0" * intercept + " + o" * bool(problem.loss.offset.any())
     weighted = r" \quad \text{(weighted)}" * bool((problem.loss.weights != 1).any())
     standardized = r" \quad \text{(columns of unit norm)}" * problem.standardize
     shrink = r" + \tfrac{\gamma}{2} \|b\|^2" * ridge
-    plain = problem.loss.name == "squared" and not weighted and not problem.loss.offset.any()
+    plain = problem.loss.is_quadratic and not weighted and not problem.loss.offset.any()
     dual = r"\tfrac12 \|y\|^2 - \tfrac12 \|y - r\|^2" if plain else r"-\ell^*(-r)"
     dual += r" - \tfrac{1}{2\gamma} \|X^\top r - u\|^2" * ridge
     member = (r"u \in \lambda K" if ridge else r"X^\top r \in \lambda K") + r", \ 1^\top r = 0" * intercept

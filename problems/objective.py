@@ -9,7 +9,7 @@ from polarfit.penalties.caching import cached_property
 from polarfit.penalties.outliers import ordinary_top, without_dust
 from polarfit.penalties.sizes import dense_within_limit
 from polarfit.penalties.solver.smooth import Conjugate, Smooth
-from polarfit.problems.design import Design
+from polarfit.problems.data.design import Design
 from polarfit.problems.losses.base import Loss
 
 
@@ -21,7 +21,7 @@ class Objective(Smooth):
         self.outputs = loss.outputs
         self.coef_count = design.width * self.outputs
         self.size = self.coef_count + self.outputs * intercept
-        reducible = loss.name == "squared" and not design.is_sparse
+        reducible = loss.is_quadratic and not design.is_sparse
         self.entries = self.outputs * (min(design.stored.size, design.width**2) if reducible else design.stored.size)
         self.norms = np.append(design.norms, np.sqrt(loss.weights.sum())) if intercept else design.norms
 

@@ -1,17 +1,11 @@
 """Name what keeps a fit from being certified."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy import linalg
 
 from polarfit.penalties.arrays import Array, dense
 from polarfit.penalties.outliers import outlying
-
-if TYPE_CHECKING:
-    from polarfit.problems.problem import Problem
+from polarfit.problems.specification import Specification
 
 # Looking for a cause is worth no more work than on a table of this many entries.
 _MOST_ENTRIES = 5_000_000
@@ -19,31 +13,33 @@ _MOST_ENTRIES = 5_000_000
 _COSTLY = 1e6
 
 
-def _row(problem: Problem, row: int) -> str:
-    return f"row {row}" if problem.index is None else f"row {problem.index.index[row : row + 1].tolist()[0]!r}"
+def _row(problem: Specification, row: int) -> str:
+    return f"row {row}" if problem.axes.rows is None else f"row {problem.axes.rows[row : row + 1].tolist()[0]!r}"
 
 
-def _column(problem: Problem, column: int) -> str:
-    return f"column {column}" if problem.labels is None else f"column {problem.labels.tolist()[column]!r}"
+def _column(problem: Specification, column: int) -> str:
+    return (
+        f"column {column}" if problem.axes.variables is None else f"column {problem.axes.variables.tolist()[column]!r}"
+    )
 
 
-def _huge_entry(problem: Problem) -> str | None:
+def _huge_entry(problem: Specification) -> str | None:
     loss, present = problem.loss, problem.loss.w > 0
     tables = [("y", loss.y * present), ("offset", loss.offset * present), ("sample_weight", loss.w)]
     for name, table in tables:
         if (found := outlying(table.ravel())).any():
             at = int(np.argmax(np.abs(table.ravel()) * found))
             return f"{name} is {table.ravel()[at]:g} in {_row(problem, at // table.shape[1])}"
-    for column, rows in {} if problem.is_identity else problem.design.find_outliers().items():
-        value = dense(problem.design.stored[:, [column]])[rows[0], 0] + problem.design.shift[column]
+    for column, rows in {} if problem.program.is_identity else problem.program.design.find_outliers().items():
+        value = dense(problem.program.design.stored[:, [column]])[rows[0], 0] + problem.program.design.shift[column]
         return f"{_column(problem, column)} of X is {value:g} in {_row(problem, rows[0])}"
     return None
 
 
-def _collinear(problem: Problem, used: Array) -> str | None:
+def _collinear(problem: Specification, used: Array) -> str | None:
     if not 1 < len(used) <= problem.n or problem.n * len(used) > _MOST_ENTRIES:
         return None
-    X = problem.design.columns(used) * np.sqrt(problem.loss.w)
+    X = problem.program.design.columns(used) * np.sqrt(problem.loss.w)
     _, values, right = linalg.svd(X / np.maximum(np.linalg.norm(X, axis=0), 1e-300), full_matrices=False)
     near = np.flatnonzero((values < 1 / _COSTLY) & (values > 1e-15))
     if not len(near):
@@ -52,18 +48,18 @@ def _collinear(problem: Problem, used: Array) -> str | None:
     return f"{first} and {second} of X are part of a combination that is {values[near[-1]]:.0e} of their size, not 0"
 
 
-def _unequal_columns(problem: Problem) -> str | None:
-    norms = np.where(problem.design.norms > 0, problem.design.norms, np.nan)
-    if problem.form.separable or not np.fmax.reduce(norms) > _COSTLY / 10 * np.fmin.reduce(norms):
+def _unequal_columns(problem: Specification) -> str | None:
+    norms = np.where(problem.program.design.norms > 0, problem.program.design.norms, np.nan)
+    if problem.program.form.separable or not np.fmax.reduce(norms) > _COSTLY / 10 * np.fmin.reduce(norms):
         return None
     large, small = (_column(problem, int(pick(norms))) for pick in (np.nanargmax, np.nanargmin))
     return f"K joins the columns, and {large} of X is {np.nanmax(norms) / np.nanmin(norms):.0e} times {small}"
 
 
-def obstacle(problem: Problem, x: Array) -> str:
+def obstacle(problem: Specification, x: Array) -> str:
     """A sentence about the row or column at fault, or "" if the data show none."""
     if (entry := _huge_entry(problem)) is not None:
         return f" Double precision cannot settle it: {entry}, which dwarfs the other entries. Correct or drop that row."
-    used = np.flatnonzero(x[: problem.coef_count].reshape(problem.p, -1).any(axis=1))
+    used = np.flatnonzero(x[: problem.program.coef_count].reshape(problem.p, -1).any(axis=1))
     cause = _collinear(problem, used if len(used) > 1 else np.arange(problem.p)) or _unequal_columns(problem)
     return "" if cause is None else f" Double precision cannot settle it: {cause}."

@@ -23,9 +23,9 @@ def by_output(variables: pd.Index, outputs: pd.Index) -> pd.MultiIndex:
 
 def coefficient_table(problem: Any, lams: Array, coefs: Array) -> pd.DataFrame:
     """A row for each lam, and a column for each variable, or for each variable and output."""
-    columns = pd.RangeIndex(problem.p) if problem.labels is None else problem.labels
+    columns = pd.RangeIndex(problem.p) if problem.axes.variables is None else problem.axes.variables
     if coefs.ndim == 3:
-        columns = by_output(columns, problem.output_labels)
+        columns = by_output(columns, problem.axes.outputs)
     return pd.DataFrame(
         coefs.reshape(len(lams), len(columns)), index=pd.Index(plain(lams), name="lam"), columns=columns
     )
@@ -58,12 +58,12 @@ class Path(Result):
         return chosen(frozen(np.array(lams)), source(lams))
 
     def _coef_array(self) -> Array:
-        return frozen(np.array([fit.problem.coefficients(fit.x) for fit in self]))
+        return frozen(np.array([fit.problem.program.coefficients(fit.solution.x) for fit in self]))
 
     @property
     def coefs(self) -> Any:
         """A row for each lam. It is a DataFrame if X was one."""
-        return self._coef_array() if self[0].problem.labels is None else self.to_frame()
+        return self._coef_array() if self[0].problem.axes.variables is None else self.to_frame()
 
     @property
     def intercepts(self) -> Array:

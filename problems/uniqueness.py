@@ -1,9 +1,5 @@
 """Whether a fit's coefficients are the only solution."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy import linalg
 
@@ -14,9 +10,7 @@ from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.solver.restriction import RANK_TOLERANCE, Restriction
 from polarfit.penalties.solver.solve import solve_certified
 from polarfit.penalties.solver.witness import Witness
-
-if TYPE_CHECKING:
-    from polarfit.problems.fit import Fit
+from polarfit.problems.solution import Solution
 
 
 def _can_move(witness: Witness, face: Face, count: int) -> bool:
@@ -32,11 +26,11 @@ def _can_move(witness: Witness, face: Face, count: int) -> bool:
     return largest((directions @ flat)[:count]) > 1e-7
 
 
-def is_unique(fit: Fit) -> bool:
-    problem = fit.problem
-    if problem.ridge or problem.is_injective:
+def is_unique(solution: Solution) -> bool:
+    program = solution.program
+    if program.ridge or program.is_injective:
         return True
-    witness, count = fit.witness(), problem.form.dim
+    witness, count = solution.witness(), program.form.dim
     C = witness.program.C
     if _can_move(witness, witness.face, count):
         return False

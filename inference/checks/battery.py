@@ -5,14 +5,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
-from polarfit.inference.checks.conditions import solver_variables
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.errors import NoMinimizerError
 from polarfit.penalties.sets.base import ConvexSet
-from polarfit.problems.engines.finishing import finish
 from polarfit.problems.fit import Fit
+from polarfit.problems.fitting import refit
+from polarfit.problems.losses import Loss, as_loss
 from polarfit.problems.problem import Problem
 
 Penalty = Callable[[int], ConvexSet]
@@ -25,24 +24,10 @@ class Case(NamedTuple):
     exact: Fit
 
 
-def build_problem(X: Array, y: Array, penalty: Penalty, loss: str, intercept: bool) -> Problem:
+def build_problem(X: Array, y: Array, penalty: Penalty, loss: str | Loss, intercept: bool) -> Problem:
     if not callable(penalty):
         raise TypeError("penalty must be a function from the number of columns to a set, such as pf.lasso")
     return Problem(X, y, penalty(X.shape[1]), loss, intercept)
-
-
-def _response(signal: Array, loss: str, rng: np.random.Generator) -> Array:
-    n, eta = len(signal), signal / signal.std()
-    match loss:
-        case "logistic":
-            return (rng.random(n) < expit(eta)).astype(float)
-        case "poisson":
-            return rng.poisson(np.exp(0.5 + 0.5 * (eta - eta.mean()))).astype(float)
-        case "multinomial":
-            return 3 * np.argsort(np.argsort(eta + 2 * rng.normal(size=n))) // n
-        case "cox":
-            return np.c_[np.ceil(10 * rng.exponential(np.exp(eta.mean() - eta))), rng.random(n) < 0.8]
-    return signal + 0.3 * signal.std() * rng.normal(size=n)
 
 
 def _designs(
@@ -75,47 +60,50 @@ def _designs(
 
 
 def _planted(
-    name: str, X: Array, penalty: Penalty, loss: str, intercept: bool, rng: np.random.Generator
+    name: str, X: Array, penalty: Penalty, loss: Loss, intercept: bool, rng: np.random.Generator
 ) -> Case | None:
     """Choose b and a subgradient u at it, and then bend X so that X'r = lam * u."""
     K, n = penalty(X.shape[1]), len(X)
-    if K.dim != X.shape[1] or loss == "multinomial":
+    if K.dim != X.shape[1] or not loss.is_vector:
         return None
     point = rng.normal(size=K.dim)
     point *= 3 / gauge if 0 < (gauge := K.gauge(point)) < np.inf else 3
     u, b = K.project(point), K.prox(point)
     b = b / (2 * (X @ b).std() or 1)
-    if loss == "squared":
+    if loss.is_quadratic:
         r = rng.normal(size=n)
         r, lam = r - intercept * r.mean(), 3 / (largest(u) or 1)
     else:
         # With r tied to X b by the loss, lam must be the one for which the bend leaves X b alone.
-        y = _response(X @ b, loss, rng) if b.any() else None
+        y = loss.simulate(X @ b, rng) if b.any() else None
         if y is None or u @ b <= 0:
             return None
         draft = Problem(X, y, K, loss, intercept)
-        r = draft.objective.residual(solver_variables(draft, b, None))[:, 0]
+        r = draft.program.objective.residual(draft.program.variables(b, None))[:, 0]
         if (lam := float(r @ X @ b / (u @ b))) <= 0:
             return None
     X = X + np.outer(r, lam * u - r @ X) / (r @ r)
-    y = X @ b + r if loss == "squared" else y
+    y = X @ b + r if loss.is_quadratic else y
     problem = Problem(X, y, K, loss, intercept)
-    return Case(
-        name, X, problem.y, finish(problem, float(lam), "planted", problem.point_at(solver_variables(problem, b, None)))
-    )
+    return Case(name, X, problem.y, refit(problem, lam, problem.program.point_at(problem.program.variables(b, None))))
 
 
-def battery(penalty: Penalty, loss: str, intercept: bool, widths: tuple[int, int], rng: Any) -> list[Case]:
+def battery(penalty: Penalty, loss: str | Loss, intercept: bool, widths: tuple[int, int], rng: Any) -> list[Case]:
     """The cases, each with its exact fit. One that has no minimizer under this loss is left out."""
     rng, (narrow, wide), cases = np.random.default_rng(rng), widths, []
-    for name, X, truth, fractions in _designs(narrow, wide, 1e4 if loss == "squared" else 1e2, rng):
-        y = _response(X @ truth, loss, rng)
-        if name == "mixed_coefficients" and loss == "squared":
+    loss = as_loss(loss)
+    for name, X, truth, fractions in _designs(narrow, wide, 1e4 if loss.is_location else 1e2, rng):
+        y = loss.simulate(X @ truth, rng)
+        if name == "mixed_coefficients" and loss.is_location:
             y = X @ truth + 0.01 * rng.normal(size=len(X))
         with suppress(NoMinimizerError):
-            problem = build_problem(X, y + 3 if intercept and loss == "squared" else y, penalty, loss, intercept)
+            problem = build_problem(X, y + 3 if intercept and loss.is_location else y, penalty, loss, intercept)
             top = problem.lambda_max()
-            top = top if 0 < top < np.inf else largest(problem.objective.gradient(np.zeros(problem.objective.size)))
+            top = (
+                top
+                if 0 < top < np.inf
+                else largest(problem.program.objective.gradient(np.zeros(problem.program.objective.size)))
+            )
             for fraction in fractions:
                 with suppress(NoMinimizerError):
                     cases.append(Case(f"{name}_{fraction:g}", X, problem.y, problem.solve(fraction * top)))

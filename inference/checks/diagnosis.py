@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from polarfit.inference.checks.conditions import Candidate, solver_variables
+from polarfit.inference.arguments import problem_of
+from polarfit.inference.checks.conditions import Candidate
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.named.coordinates import lasso
@@ -37,20 +38,20 @@ class _Finding(NamedTuple):
 
 def _penalized_intercept(problem: Problem, coef: Array, intercept: Array) -> Reading:
     ones = np.ones((problem.n, 1))
-    X = sparse.hstack([problem.X, ones]) if problem.design.is_sparse else np.hstack([problem.X, ones])
-    k, K = problem.loss.outputs, problem.penalty_set
+    X = sparse.hstack([problem.X, ones]) if problem.program.design.is_sparse else np.hstack([problem.X, ones])
+    k, K = problem.loss.outputs, problem.program.penalty
     wider = problem.replace(X=X, K=product(K, lasso(k)), intercept=False)
     return (
         "with the intercept penalized like a coefficient",
         wider,
-        np.append(coef, intercept).reshape(wider.coef_shape),
+        np.append(coef, intercept).reshape(wider.program.coef_shape),
     )
 
 
 def _readings(problem: Problem, lam: float, coef: Array, intercept: Array | None) -> Iterator[Reading]:
     """The problem itself, and then each usual way to misread it."""
     yield "", problem, coef
-    if problem.summarizes is not None:
+    if problem.program.summarizes is not None:
         return
     centrings = [("", problem)]
     if problem.loss.allows_intercept:
@@ -71,15 +72,15 @@ def _readings(problem: Problem, lam: float, coef: Array, intercept: Array | None
         )
         scaled = base if problem.standardize else other
         for units, size in [("unit-norm", 1), ("unit-variance", problem.n), ("unit-variance", problem.n - 1)]:
-            restored = (coef.T * np.sqrt(size) / scaled.design.scale).T
+            restored = (coef.T * np.sqrt(size) / scaled.program.design.scale).T
             yield f"on standardized columns, and were left in {units} units{also}", scaled, restored
     if problem.intercept and not problem.standardize:
         if intercept is not None:
             yield _penalized_intercept(problem, coef, intercept)
-        elif problem.loss.name == "squared" and problem.loss.is_vector:
+        elif problem.program.is_least_squares:
             yield _penalized_intercept(problem, coef, _implied_intercept(problem, lam, coef))
     if problem.ridge:
-        yield "without the ridge", problem.with_ridge(0), coef
+        yield "without the ridge", problem.replace(ridge=0), coef
     if (problem.loss.weights != 1).any():
         yield "without the sample weights", problem.replace(sample_weight=None), coef
     yield "after their signs are flipped", problem, -coef
@@ -87,7 +88,7 @@ def _readings(problem: Problem, lam: float, coef: Array, intercept: Array | None
 
 def _implied_intercept(problem: Problem, lam: float, coef: Array) -> Array:
     """The best intercept under an l1 penalty, for the squared loss: a soft threshold of the usual one."""
-    best = np.atleast_1d(problem.intercepts(solver_variables(problem, coef, None)))
+    best = np.atleast_1d(problem.program.intercepts(problem.program.variables(coef, None)))
     total = problem.loss.weights.sum()
     return np.sign(best) * np.maximum(total * np.abs(best) - lam, 0) / (total + problem.ridge)
 
@@ -109,28 +110,33 @@ def _factors(n: int) -> dict[str, float]:
 
 def _distance(x: Array, fit: Fit) -> float:
     """The relative difference of X b, which has a meaning where b is not unique."""
-    problem = fit.problem
-    given, best = (problem.design.apply(at[: problem.coef_count].reshape(problem.p, -1)) for at in (x, fit.x))
+    problem = problem_of(fit)
+    given, best = (
+        problem.program.design.apply(at[: problem.program.coef_count].reshape(problem.p, -1))
+        for at in (x, fit.solution.x)
+    )
     return largest(given - best) / (max(largest(given), largest(best)) or 1)
 
 
 def _is_telling(fit: Fit, fitted_lam: bool) -> bool:
     """Whether matching this solution is evidence. Nearly every problem has the solution 0 at some lam."""
-    coef = np.abs(fit.x[: fit.problem.coef_count])
+    coef = np.abs(fit.solution.x[: fit.problem.program.coef_count])
     if fitted_lam and len(np.unique(np.round(coef[coef > 0] / largest(coef) / _ROUND_OFF))) < 2:
         return False  # a lam can be found to match any one number
-    if not fit.lam or fit.problem.form.C.conic:
+    if not fit.lam or fit.problem.program.form.C.conic:
         return bool(coef.any())
-    return fit.lam * fit.penalty > _NO_PENALTY * fit.problem.program.value_unit
+    return fit.lam * fit.penalty > _NO_PENALTY * fit.problem.program.scaled.value_unit
 
 
 def _trials(variant: Problem, lam: float, estimate: float) -> Iterator[tuple[str | None, float]]:
     """The values of lam at which the coefficients may be optimal, each with the name of its factor or None."""
-    if variant.form.C.conic:
+    if variant.program.form.C.conic:
         yield "", lam
     elif np.isfinite(estimate):
         near = {
-            name: f for name, f in _factors(variant.observations).items() if abs(estimate - f * lam) <= _MATCH * f * lam
+            name: f
+            for name, f in _factors(variant.program.observations).items()
+            if abs(estimate - f * lam) <= _MATCH * f * lam
         }
         for factor in set(near.values()):
             # With few rows, two conventions can give one factor.
@@ -144,10 +150,10 @@ def _trials(variant: Problem, lam: float, estimate: float) -> Iterator[tuple[str
 def _findings(
     exact: Fit, coef: Array, intercept: Array | None, tolerance: float, passes: Callable[[Candidate], bool]
 ) -> Iterator[_Finding]:
-    problem, lam = exact.problem, exact.lam
-    miss = _distance(solver_variables(problem, coef, None), exact)
+    problem, lam = problem_of(exact), exact.lam
+    miss = _distance(problem.program.variables(coef, None), exact)
     for how, variant, read in _readings(problem, lam, coef, intercept):
-        x = solver_variables(variant, read, None)
+        x = variant.program.variables(read, None)
         for name, other_lam in _trials(variant, lam, Candidate(variant, lam, x).matching_lam):
             candidate = Candidate(variant, other_lam, x)
             with suppress(ConvergenceError, ValueError):
@@ -168,10 +174,10 @@ def _findings(
 
 def _unfinished(given: Candidate, exact: Fit, tolerance: float) -> str | None:
     """Say so if the coefficients nearly solve the problem, and by more than a wrong penalty would."""
-    problem, residual = exact.problem, largest(given.stationarity)
-    if not given.x[: problem.coef_count].any():
+    problem, residual = problem_of(exact), largest(given.stationarity)
+    if not given.x[: problem.program.coef_count].any():
         return None  # any lam that is too large gives these too
-    pull = largest(Candidate(problem, 0.0, exact.x[: len(given.x)]).stationarity)
+    pull = largest(Candidate(problem, 0.0, exact.solution.x[: len(given.x)]).stationarity)
     if residual > _UNFINISHED * (min(pull, 1.0) if pull > tolerance else 1.0):
         return None
     return (
@@ -184,10 +190,10 @@ def diagnose(
     exact: Fit, coef: Array, intercept: Array | None, tolerance: float, passes: Callable[[Candidate], bool]
 ) -> str | None:
     """Describe the simplest misreading under which the coefficients pass the whole check, if the data single it out."""
-    problem = exact.problem
-    given = Candidate(problem, exact.lam, solver_variables(problem, coef, None))
+    problem = problem_of(exact)
+    given = Candidate(problem, exact.lam, problem.program.variables(coef, None))
     if intercept is not None and problem.intercept and passes(given):
-        best = problem.intercepts(given.x)
+        best = problem.program.intercepts(given.x)
         return f"The coefficients are optimal, but the intercept is wrong: it should be {np.round(best, 8)}."
     if not (found := sorted(_findings(exact, coef, intercept, tolerance, passes))):
         return _unfinished(given, exact, tolerance)

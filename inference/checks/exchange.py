@@ -37,6 +37,8 @@ def write_battery(
     folder = Path(folder)
     if folder.exists() and any(folder.iterdir()):
         raise ValueError(f"{folder} is not empty; write the battery to a new folder, so that nothing is overwritten")
+    if not isinstance(loss, str):
+        raise TypeError(f"the battery's files hold a loss by name, so {loss!r} cannot be written; use validate_solver")
     cases = battery(penalty, loss, intercept, widths, rng)
     folder.mkdir(parents=True, exist_ok=True)
     for case in cases:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polarfit.inference.checks.conditions import solver_variables
+from polarfit.inference.arguments import problem_of
 from polarfit.inference.checks.kkt import read_coefficients, report
 from polarfit.inference.checks.verdict import Verdict
 from polarfit.penalties.arrays import Array, largest
@@ -15,14 +15,14 @@ from polarfit.problems.fit import Fit
 
 def _support_agreement(coef: Array, exact: Fit, tolerance: float) -> float:
     """The share of coefficients that are 0 in both or in neither. Values within the tolerance count as either."""
-    given, best = solver_variables(exact.problem, coef, None)[: coef.size], exact.x[: coef.size]
-    faint = np.abs(given - best) <= tolerance * exact.problem.program.units[: coef.size]
+    given, best = exact.problem.program.variables(coef, None)[: coef.size], exact.solution.x[: coef.size]
+    faint = np.abs(given - best) <= tolerance * exact.problem.program.scaled.units[: coef.size]
     return float(np.mean(((given == 0) == (best == 0)) | faint))
 
 
 def grade(exact: Fit, answer: Any, tolerance: float, explain: bool = True) -> dict[str, Any]:
     """A row of the report. The answer is coefficients, a pair with the intercept, or an exception."""
-    problem = exact.problem
+    problem = problem_of(exact)
     row = {"n": problem.n, "p": problem.p, "lam": exact.lam, "ok": False}
     row |= dict.fromkeys(("gap", "error", "support_agreement"), np.nan)
     if isinstance(answer, Exception):
@@ -40,8 +40,8 @@ def grade(exact: Fit, answer: Any, tolerance: float, explain: bool = True) -> di
         return row | {"note": f"bad output: {error}"}
     found = report(exact, coef, intercept, tolerance, explain)
     with np.errstate(all="ignore"):
-        objective = problem.objective
-        change = objective.loss.residual(objective.predictor(solver_variables(problem, coef, intercept)))
+        objective = problem.program.objective
+        change = objective.loss.residual(objective.predictor(problem.program.variables(coef, intercept)))
         size = largest(objective.loss.residual(np.zeros(change.shape))) or 1.0
         misfit = largest(change - exact.residual.reshape(change.shape)) / size
     return row | {

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polarfit.inference.checks.conditions import Candidate, solver_variables
+from polarfit.inference.arguments import problem_of
+from polarfit.inference.checks.conditions import Candidate
 from polarfit.inference.checks.diagnosis import diagnose
 from polarfit.penalties.arrays import EPS, Array, as_array, as_scale, largest
 from polarfit.penalties.labels import flat, in_order, is_default, pairs, read
 from polarfit.penalties.solver.certificate import ROUND_OFF
-from polarfit.problems.data import names
+from polarfit.problems.data.tables import names
 from polarfit.problems.fit import Fit
 from polarfit.problems.path import by_output
 from polarfit.problems.problem import Problem
@@ -81,8 +82,8 @@ class KKTReport(Result):
 
 def _distances(candidate: Candidate, exact: Fit) -> tuple[dict[str, Array], float]:
     """Each variable's violations, and the share of y's size in which they are measured."""
-    program, count = candidate.program, len(candidate.x)
-    x, _, lag = program.from_natural(exact.point)
+    program, count = candidate.scaled, len(candidate.x)
+    x, _, lag = program.from_natural(exact.solution.point)
     sizes = program.sizes(x, lag)
     residual = largest(np.minimum(sizes.terms, sizes.dual_unit))
     interpolates = not program.C.extents.any() and residual <= _WIDEST_RATIO * ROUND_OFF * np.median(sizes.resolution)
@@ -90,17 +91,17 @@ def _distances(candidate: Candidate, exact: Fit) -> tuple[dict[str, Array], floa
         1.0 if interpolates else min(1.0, _WIDEST_RATIO * (sizes.dual_unit if program.C.extents.any() else residual))
     )
     # Coefficients that hold a high level cannot be given more finely than its round-off.
-    noise = EPS * largest(candidate.problem.absolute(np.zeros(count)) / candidate.units)
+    noise = EPS * largest(candidate.problem.program.absolute(np.zeros(count)) / candidate.units)
     noise += 0.0 if share == 1 else ROUND_OFF * (sizes.resolution + np.abs(x))[:count]
     names = "stationarity", "dual_infeasibility", "primal_infeasibility"
     return {name: np.maximum(getattr(candidate, name) - noise, 0) / share for name in names}, share
 
 
 def _judge(candidate: Candidate, exact: Fit, tolerance: float) -> tuple[bool, float, dict[str, float], float | None]:
-    problem, count, unit = candidate.problem, candidate.count, candidate.program.value_unit
+    problem, count, unit = candidate.problem, candidate.count, candidate.scaled.value_unit
     distances, share = _distances(candidate, exact)
     infeasibility = largest(distances["primal_infeasibility"])
-    best = exact.x[: len(candidate.x)]
+    best = exact.solution.x[: len(candidate.x)]
     # Both objectives are rounded, so the bound allows for that.
     excess = candidate.objective - exact.objective + exact.certificate.gap
     gap = max(excess, 0.0) + 4 * EPS * abs(exact.objective) if infeasibility <= tolerance else np.inf
@@ -125,7 +126,7 @@ def _judge(candidate: Candidate, exact: Fit, tolerance: float) -> tuple[bool, fl
 
 def _support_diagnosis(table: pd.DataFrame, candidate: Candidate, exact: Fit, tolerance: float) -> str | None:
     units = candidate.units[: candidate.count]
-    given, best = np.abs(candidate.x[: len(units)]) / units, np.abs(exact.x[: len(units)]) / units
+    given, best = np.abs(candidate.x[: len(units)]) / units, np.abs(exact.solution.x[: len(units)]) / units
     faults = {
         "should be nonzero": table.index[(given <= tolerance) & (best > 10 * tolerance)],
         "should be 0": table.index[(given > 10 * tolerance) & (best == 0)],
@@ -140,10 +141,12 @@ def _support_diagnosis(table: pd.DataFrame, candidate: Candidate, exact: Fit, to
 
 def _table(candidate: Candidate, coef: Array, exact: Fit) -> pd.DataFrame:
     problem, count = candidate.problem, candidate.count
-    index = pd.Index(names(problem.labels, np.arange(problem.p)), name="variable")
+    index = pd.Index(names(problem.axes.variables, np.arange(problem.p)), name="variable")
     if not problem.loss.is_vector:
-        index = by_output(index, problem.output_labels).set_names(["variable", "output"])
-    table = pd.DataFrame({"coef": coef.ravel(), "exact": problem.coefficients(exact.x).ravel()}, index=index)
+        index = by_output(index, problem.axes.outputs).set_names(["variable", "output"])
+    table = pd.DataFrame(
+        {"coef": coef.ravel(), "exact": problem.program.coefficients(exact.solution.x).ravel()}, index=index
+    )
     table["dual"] = candidate.force[:count]
     for name, distances in _distances(candidate, exact)[0].items():
         table[name] = distances[:count]
@@ -152,30 +155,34 @@ def _table(candidate: Candidate, coef: Array, exact: Fit) -> pd.DataFrame:
 
 def read_coefficients(problem: Problem, coef: Any, intercept: Any) -> tuple[Array, Array | None]:
     """The coefficients and the intercepts, with any labels matched to the variables and the outputs."""
-    table, outputs = read(coef), problem._outputs_if_named
+    table, outputs = read(coef), problem.axes.named_outputs
     if len(table.shape) == 2 and not problem.loss.is_vector:
-        table = in_order(in_order(table, problem.labels, "coef", 0), outputs, "coef", 1, or_position=True)
+        table = in_order(in_order(table, problem.axes.variables, "coef", 0), outputs, "coef", 1, or_position=True)
     elif problem.loss.is_vector:
-        table = in_order(table, problem.labels, "coef", axis=int(table.shape == (1, problem.p) and problem.p > 1))
+        table = in_order(
+            table, problem.axes.variables, "coef", axis=int(table.shape == (1, problem.p) and problem.p > 1)
+        )
     elif table.rows is not None and not is_default(table.rows):
-        variables = range(problem.p) if problem.labels is None else problem.labels
-        table = in_order(table, pairs(variables, problem.output_labels), "coef", 0)
+        variables = range(problem.p) if problem.axes.variables is None else problem.axes.variables
+        table = in_order(table, pairs(variables, problem.axes.outputs), "coef", 0)
     coef = as_array(table, "coef")
-    expected = [side for side in problem.coef_shape if side > 1]
-    if [side for side in coef.shape if side > 1] not in (expected, [problem.form.dim]):
-        raise ValueError(f"coef has shape {coef.shape}, but the problem's coefficients have shape {problem.coef_shape}")
+    expected = [side for side in problem.program.coef_shape if side > 1]
+    if [side for side in coef.shape if side > 1] not in (expected, [problem.program.form.dim]):
+        raise ValueError(
+            f"coef has shape {coef.shape}, but the problem's coefficients have shape {problem.program.coef_shape}"
+        )
     if intercept is not None:
         intercept = as_array(in_order(flat(intercept), outputs, "intercept", 0, or_position=True), "intercept").ravel()
         if not problem.intercept and intercept.any():
             raise ValueError("an intercept was given, but the problem has none; build it with intercept=True")
         if problem.intercept and len(intercept) != problem.loss.outputs:
             raise ValueError(f"intercept has length {len(intercept)}, but there are {problem.loss.outputs} outputs")
-    return coef.reshape(problem.coef_shape), intercept
+    return coef.reshape(problem.program.coef_shape), intercept
 
 
 def report(exact: Fit, coef: Array, intercept: Array | None, tolerance: float, explain: bool = True) -> KKTReport:
-    problem, lam = exact.problem, exact.lam
-    candidate = Candidate(problem, lam, solver_variables(problem, coef, intercept))
+    problem, lam = problem_of(exact), exact.lam
+    candidate = Candidate(problem, lam, problem.program.variables(coef, intercept))
     ok, gap, violations, error = _judge(candidate, exact, tolerance)
     table, diagnosis = _table(candidate, coef, exact), None
     if not ok and explain:
@@ -185,8 +192,8 @@ def report(exact: Fit, coef: Array, intercept: Array | None, tolerance: float, e
 
         diagnosis = diagnose(exact, coef, intercept, tolerance, passes)
         diagnosis = diagnosis or _support_diagnosis(table, candidate, exact, tolerance)
-    lightest = problem.loss.weights.min() if problem.summarizes is None else 0
-    bound = float(np.sqrt(2 * gap / lightest)) if problem.loss.name == "squared" and lightest else None
+    lightest = problem.loss.weights.min() if problem.program.summarizes is None else 0
+    bound = float(np.sqrt(2 * gap / lightest)) if problem.loss.is_quadratic and lightest else None
     return KKTReport(ok, float(gap), bound, violations, error, tolerance, table, diagnosis, exact)
 
 

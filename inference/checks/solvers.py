@@ -13,6 +13,7 @@ from polarfit.inference.checks.battery import Case, Penalty, battery, build_prob
 from polarfit.inference.checks.grading import SolverReport, grade
 from polarfit.inference.parallel import run_jobs
 from polarfit.penalties.arrays import Array, as_scale
+from polarfit.problems.losses import Loss
 
 Solver = Callable[[Array, Array, float], Any]
 
@@ -57,7 +58,7 @@ def _shrink(case: Case, fails: Callable[[Case], bool], penalty: Penalty) -> Case
                 return case
             with suppress(Exception):  # the user's penalty may not exist at this size, or the fit may not
                 smaller = Case(
-                    case.name, X, y, build_problem(X, y, penalty, problem.loss.name, problem.intercept).solve(lam)
+                    case.name, X, y, build_problem(X, y, penalty, problem.loss, problem.intercept).solve(lam)
                 )
                 if fails(smaller):
                     case = smaller
@@ -68,6 +69,7 @@ def _shrink(case: Case, fails: Callable[[Case], bool], penalty: Penalty) -> Case
 
 def _reproduction(case: Case) -> str:
     problem = case.exact.problem
+    loss = "pf." * bool(problem.loss.parameters) + repr(problem.loss)
     return "\n".join(
         [
             "import numpy as np",
@@ -75,7 +77,7 @@ def _reproduction(case: Case) -> str:
             f"X = np.array({case.X.tolist()})",
             f"y = np.array({case.y.tolist()})",
             f"lam = {case.exact.lam!r}",
-            f"problem = pf.Problem(X, y, penalty({problem.p}), {problem.loss.name!r}, intercept={problem.intercept})",
+            f"problem = pf.Problem(X, y, penalty({problem.p}), {loss}, intercept={problem.intercept})",
             "answer = solver(X, y, lam)",
             "print(pf.check_kkt(problem, lam, *(answer if isinstance(answer, tuple) else [answer])))",
         ]
@@ -85,7 +87,7 @@ def _reproduction(case: Case) -> str:
 def validate_solver(
     solver: Solver,
     penalty: Penalty,
-    loss: str = "squared",
+    loss: str | Loss = "squared",
     intercept: bool = False,
     tolerance: float = 1e-5,
     widths: tuple[int, int] = (12, 60),

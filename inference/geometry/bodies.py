@@ -11,6 +11,7 @@ from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry import closed_forms
 from polarfit.inference.geometry.monte_carlo import Effort, Sampler, average, chunk_for, chunk_of, face_polynomials
 from polarfit.penalties.arrays import Array, Matrix, as_scale, dense
+from polarfit.penalties.sets import access
 from polarfit.penalties.sets.base import ConvexSet
 
 MOST_DIMENSIONS = 12
@@ -26,7 +27,7 @@ def _half_widths(K: ConvexSet, count: int, rng: np.random.Generator) -> Array:
     # Opposite directions cancel the effect of a shift, and the length of g has a known mean.
     g = rng.normal(size=(count, K.dim))
     g *= stats.chi.mean(K.dim) / np.linalg.norm(g, axis=1, keepdims=True)
-    return _finite(K._supports(np.vstack([g, -g])), K).reshape(2, -1).mean(axis=0)
+    return _finite(access.supports(K, np.vstack([g, -g])), K).reshape(2, -1).mean(axis=0)
 
 
 def gaussian_width(K: ConvexSet, rng: Any = None, precision: float = 0.005, n_jobs: int | None = None) -> Estimate:
@@ -50,7 +51,7 @@ def _wills_terms(
     """Points from a heavy-tailed proposal, and each one's term of every intrinsic volume."""
     proposal = stats.multivariate_t(centre, shape, df=10)
     points = proposal.rvs(count, random_state=rng).reshape(count, K.dim)
-    nearest, spectra = K._projections(points, derivative=True)
+    nearest, spectra = access.projections(K, points, derivative=True)
     weights = np.exp(-np.pi * np.sum((points - nearest) ** 2, axis=1) - proposal.logpdf(points))
     return points, face_polynomials(spectra) * weights[:, None]
 
@@ -61,7 +62,7 @@ def _terms(K: ConvexSet, centre: Array, shape: Array, count: int, rng: np.random
 
 def _fitted_sampler(K: ConvexSet, rng: np.random.Generator) -> Sampler:
     """Fit the proposal to the density exp(-pi dist(x, K)^2), starting from K's bounding box."""
-    high, low = K._supports(np.eye(K.dim)), -K._supports(-np.eye(K.dim))
+    high, low = access.supports(K, np.eye(K.dim)), -access.supports(K, -np.eye(K.dim))
     centre, shape = (high + low) / 2, np.diag((high - low) ** 2 / 12 + 0.3)
     for _ in range(2):
         points, terms = _wills_terms(K, centre, shape, 400, rng)

@@ -17,13 +17,13 @@ from polarfit.inference.selection.free_part import ROUND_OFF, by_rows, free_fits
 from polarfit.inference.selection.kac_rice import TestResult
 from polarfit.penalties.arrays import Array, Matrix, as_scale, as_weights, largest
 from polarfit.penalties.labels import categories
+from polarfit.penalties.linalg.null_space import independent_rows
 from polarfit.penalties.named.coordinates import nonnegative
 from polarfit.penalties.named.differences import isotonic
 from polarfit.penalties.sets.atoms import Orthant
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sizes import check_dense
-from polarfit.penalties.solver.restriction import independent_rows
-from polarfit.problems.data import check_rows, read_matrix
+from polarfit.problems.data.tables import check_rows, read_matrix
 from polarfit.problems.problem import Problem
 
 
@@ -144,14 +144,14 @@ def cone_test(
     """
     require_fixed_model(problem, "cone_test")
     require_gaussian(problem, "cone_test")
-    require_cone(K := problem.penalty_set)
+    require_cone(K := problem.program.penalty)
     if problem.ridge:
         raise ValueError("cone_test is a likelihood ratio test, so the problem must have no ridge")
     sigma, free = sigma if sigma is None else as_scale(sigma, "sigma", positive=True), _free_directions(K)
-    if problem.is_denoising:
-        X, y, null_model = None, problem.objective.loss.target[:, 0], orthonormal(free)
+    if problem.program.is_denoising:
+        X, y, null_model = None, problem.program.objective.loss.target[:, 0], orthonormal(free)
     else:
-        X, y = problem.least_squares_data("cone_test", stacked=True)
+        X, y = problem.program.least_squares_data("cone_test", stacked=True)
         null_model = free_fits(X, free)
     total = float(np.sum(without(null_model, y) ** 2))
     drop = total - residual_sum_of_squares(problem.solve(1))

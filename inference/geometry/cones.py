@@ -13,6 +13,7 @@ from polarfit.inference.geometry import closed_forms
 from polarfit.inference.geometry.faces import face_sampler
 from polarfit.inference.geometry.monte_carlo import Effort, average, chunk_for, chunk_of
 from polarfit.penalties.arrays import Array, as_count, largest
+from polarfit.penalties.sets import access
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.solver import queries
 
@@ -56,7 +57,7 @@ def chi_bar_weights(cone: ConvexSet, rng: Any = None, precision: float = 0.006, 
 
 def _squared_projections(cone: ConvexSet, count: int, rng: np.random.Generator) -> Array:
     g = rng.normal(size=(count, cone.dim))
-    return cone.dim * np.sum(cone._projections(g)[0] ** 2, axis=1) / np.sum(g**2, axis=1)
+    return cone.dim * np.sum(access.projections(cone, g)[0] ** 2, axis=1) / np.sum(g**2, axis=1)
 
 
 def _descent_by_projection(K: ConvexSet, b: Array, count: int, rng: np.random.Generator) -> Array:
@@ -69,7 +70,9 @@ def _descent_by_projection(K: ConvexSet, b: Array, count: int, rng: np.random.Ge
     K = unit * K
 
     def distances(t: Array) -> Array:
-        return np.sum((g - t[:, None] * K._projections(g / t[:, None] + far * (1 + 1 / t[:, None]))[0]) ** 2, axis=1)
+        return np.sum(
+            (g - t[:, None] * access.projections(K, g / t[:, None] + far * (1 + 1 / t[:, None]))[0]) ** 2, axis=1
+        )
 
     # The distance is convex in t. Every point of the face has a length of at least 1, which bounds the search.
     low, high, golden = np.zeros(count), np.linalg.norm(g, axis=1), (np.sqrt(5) - 1) / 2
@@ -82,7 +85,7 @@ def _descent_by_projection(K: ConvexSet, b: Array, count: int, rng: np.random.Ge
 
 def _descent_by_solving(ball: ConvexSet, corner: Array, count: int, rng: np.random.Generator) -> Array:
     """Seen from close by, a large level set of h at one of its points is the descent cone."""
-    return np.sum((ball._projections(corner + rng.normal(size=(count, ball.dim)))[0] - corner) ** 2, axis=1)
+    return np.sum((access.projections(ball, corner + rng.normal(size=(count, ball.dim)))[0] - corner) ** 2, axis=1)
 
 
 def statistical_dimension(
@@ -103,7 +106,7 @@ def statistical_dimension(
     require_set(cone, "cone")
     effort = Effort(precision, rng, n_jobs)
     if at is not None:
-        cone, b = cone._at(at, "at")
+        cone, b = access.with_argument(cone, at, "at")
         if not 0 < (level := cone.support(b)) < np.inf:
             raise ValueError(f"the descent cone needs a positive, finite penalty at b, but it is {level:g}")
         if cone.normal_form.separable:

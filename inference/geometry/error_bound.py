@@ -19,6 +19,7 @@ from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.spectral import SingularValueBall
 from polarfit.penalties.labels import flat, in_order
 from polarfit.penalties.lowering.conic_data import cvxpy_lock
+from polarfit.penalties.sets import access
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.decompositions import active_blocks
 from polarfit.penalties.sizes import check_dense
@@ -70,7 +71,7 @@ def _decompose(K: ConvexSet, truth: Array) -> tuple[Callable[[Array], Array] | N
         return (lambda d: form.A.T @ (rows @ (form.A @ d).reshape(factor.shape) @ columns).ravel()), psi, UPPER
     # Any norm is its own active part, and K lies in the box that its supports give.
     check_dense(K.dim, K.dim, "error_bound, for a norm that does not decompose,", "theoretical_lambda needs none")
-    return None, float(np.linalg.norm(K._supports(np.eye(K.dim)))), UPPER
+    return None, float(np.linalg.norm(access.supports(K, np.eye(K.dim)))), UPPER
 
 
 def _searched_curvature(X: Array, K: ConvexSet, inactive: Callable[[Array], Array], rng: np.random.Generator) -> float:
@@ -104,11 +105,11 @@ def _lasso_compatibility(X: Array, support: Array) -> float:
 
 def _require_norm(K: ConvexSet, rng: np.random.Generator) -> None:
     points = rng.normal(size=(4, K.dim))
-    sizes = K._supports(np.vstack([points, -points])).reshape(2, -1)
+    sizes = access.supports(K, np.vstack([points, -points])).reshape(2, -1)
     if not (
         np.isfinite(sizes).all()
         and np.allclose(sizes[0], sizes[1], rtol=1e-5, atol=0)
-        and np.isfinite(K._gauges(points)).all()
+        and np.isfinite(access.gauges(K, points)).all()
     ):
         raise ValueError(f"the error bound needs a norm, so K must be bounded, symmetric and solid; {K!r} is not")
 
@@ -133,8 +134,10 @@ def error_bound(
     34.847
     """
     problem, rng = noise_problem(X, K), np.random.default_rng(rng)
-    K, truth = problem.K._at(in_order(flat(truth), problem.labels, "truth", 0, or_position=True), "truth")
-    X = problem.least_squares_data("error_bound")[0]
+    K, truth = access.with_argument(
+        problem.K, in_order(flat(truth), problem.axes.variables, "truth", 0, or_position=True), "truth"
+    )
+    X = problem.program.least_squares_data("error_bound")[0]
     _require_norm(K, rng)
     inactive, psi, psi_status = _decompose(K, truth)
     width, radius, exact_radius = concentration_terms(problem, Effort(0.005, rng, n_jobs))
@@ -144,9 +147,9 @@ def error_bound(
     known = SIMULATED if width.stderr else EXACT
     rows = {"width": (width.value, known), "radius": (radius, EXACT if exact_radius else UPPER), "lam": (lam, known)}
     rows["psi"], prediction = (psi, psi_status), 1.5 * lam * K.support(truth)
-    box, count = problem.form.C.factors[0], np.count_nonzero(truth)
+    box, count = problem.program.form.C.factors[0], np.count_nonzero(truth)
     if (
-        problem.form.separable
+        problem.program.form.separable
         and isinstance(box, Intervals)
         and box.dim == K.dim
         and not np.ptp(box.upper)

@@ -8,6 +8,7 @@ from scipy.optimize import nnls
 from polarfit.inference.geometry.monte_carlo import Sampler, face_polynomials
 from polarfit.penalties.arrays import Array, dense
 from polarfit.penalties.lowering.normal_form import NormalForm
+from polarfit.penalties.sets import access
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.solver.derivative import prox_root
 from polarfit.penalties.solver.restriction import RANK_TOLERANCE
@@ -32,7 +33,7 @@ def _by_generators(columns: Array, count: int, rng: np.random.Generator) -> Arra
 
 
 def _by_quick_derivative(cone: ConvexSet, count: int, rng: np.random.Generator) -> Array:
-    return face_polynomials(cone._projections(rng.normal(size=(count, cone.dim)), derivative=True)[1])
+    return face_polynomials(access.projections(cone, rng.normal(size=(count, cone.dim)), derivative=True)[1])
 
 
 def _by_exact_derivative(form: NormalForm, count: int, rng: np.random.Generator) -> Array:

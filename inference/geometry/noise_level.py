@@ -17,6 +17,7 @@ from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.spectral import SingularValueBall
 from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.provenance import chosen, source
+from polarfit.penalties.sets import access
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.decompositions import FromLowered
 from polarfit.problems.problem import Problem
@@ -31,14 +32,14 @@ def noise_problem(X: Any, K: Any, intercept: bool = False) -> Problem:
 
 def _reduced(problem: Problem) -> tuple[Array, ConvexSet]:
     """The design with its unpenalized directions projected out, and the set on its columns."""
-    X, y = problem.with_ridge(0).least_squares_data("theoretical_lambda", stacked=True)
-    if problem.form.C.conic or (found := residualized(problem.form, X, y)) is None:
+    X, y = problem.replace(ridge=0).program.least_squares_data("theoretical_lambda", stacked=True)
+    if problem.program.form.C.conic or (found := residualized(problem.program.form, X, y)) is None:
         raise ValueError(f"the theory needs a norm or a seminorm, which the penalty of {problem.K!r} is not")
     X, _, geometry = found
     if not isinstance(geometry, ProductGeometry):
-        return X, problem.penalty_set
+        return X, problem.program.penalty
     return X, FromLowered(
-        Lowered.combine([Lowered.of(f) for f in problem.form.C.factors], side_by_side=True), repr(problem.K)
+        Lowered.combine([Lowered.of(f) for f in problem.program.form.C.factors], side_by_side=True), repr(problem.K)
     )
 
 
@@ -48,7 +49,7 @@ def _radius(X: Array, K: ConvexSet) -> tuple[float, bool]:
     if not form.separable:
         _, values, right = np.linalg.svd(X, full_matrices=False)
         rows = values[values > 1e-12 * values[0], None] * right[values > 1e-12 * values[0]]
-        return float(np.linalg.norm(np.maximum(K._gauges(rows), K._gauges(-rows)))), False
+        return float(np.linalg.norm(np.maximum(access.gauges(K, rows), access.gauges(K, -rows)))), False
     for factor, columns in form.C.pair(form.A @ X.T):
         if isinstance(factor, Intervals):
             widths = np.minimum(factor.upper, -factor.lower)
@@ -66,7 +67,7 @@ def _radius(X: Array, K: ConvexSet) -> tuple[float, bool]:
 
 
 def _noise_gauges(X: Array, K: ConvexSet, count: int, rng: np.random.Generator) -> Array:
-    return K._gauges(rng.normal(size=(count, len(X))) @ X)
+    return access.gauges(K, rng.normal(size=(count, len(X))) @ X)
 
 
 def concentration_terms(problem: Problem, effort: Effort) -> tuple[Estimate, float, bool]:

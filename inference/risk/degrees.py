@@ -6,31 +6,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from polarfit.inference.arguments import require_fit, require_problem
+from polarfit.inference.arguments import problem_of, require_fit, require_problem
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.parallel import run_random_jobs
 from polarfit.inference.risk.jacobian import divergence
 from polarfit.penalties.arrays import Array, as_array, as_count, as_scale
-from polarfit.penalties.labels import in_order
-from polarfit.problems.data import check_rows
-from polarfit.problems.engines.finishing import finish
+from polarfit.penalties.labels import Labelled, in_order
+from polarfit.problems.data.tables import check_rows
 from polarfit.problems.fit import Fit
+from polarfit.problems.fitting import refit
 from polarfit.problems.problem import Problem
 
 
 def require_gaussian(problem: Problem, what: str) -> None:
-    if problem.loss.name != "squared":
+    if not problem.loss.is_quadratic:
         raise ValueError(f"{what} assumes Gaussian noise, so it needs the squared loss, not {problem.loss.name}")
 
 
 def observations(problem: Problem) -> int:
     """The number of responses that carry weight."""
-    return problem.observations * problem.loss.outputs
+    return problem.program.observations * problem.loss.outputs
 
 
 def residual_sum_of_squares(fit: Fit) -> float:
-    objective = fit.problem.objective
-    return 2 * objective.loss.value(objective.predictor(fit.x))
+    objective = fit.problem.program.objective
+    return 2 * objective.loss.value(objective.predictor(fit.solution.x))
 
 
 def degrees_of_freedom(fit: Fit) -> float:
@@ -57,14 +57,14 @@ def sure(fit: Fit, sigma: float) -> float:
     1.25
     """
     df, variance = degrees_of_freedom(fit), as_scale(sigma, "sigma") ** 2
-    require_gaussian(fit.problem, "SURE")
-    return residual_sum_of_squares(fit) + variance * (2 * df - observations(fit.problem))
+    require_gaussian(problem_of(fit), "SURE")
+    return residual_sum_of_squares(fit) + variance * (2 * df - observations(problem_of(fit)))
 
 
 def _probe(fit: Fit, step: float, rng: np.random.Generator) -> float:
     probe = rng.choice([-1.0, 1.0], fit.fitted.shape)
     moved = fit.problem.replace(y=fit.problem.y + step * probe)
-    return float(np.sum(probe * (finish(moved, fit.lam, fit.method, fit.point).fitted - fit.fitted))) / step
+    return float(np.sum(probe * (refit(moved, fit.lam, fit.solution.point).fitted - fit.fitted))) / step
 
 
 def randomized_divergence(fit: Fit, draws: int = 50, rng: Any = None, n_jobs: int | None = None) -> Estimate:
@@ -75,11 +75,11 @@ def randomized_divergence(fit: Fit, draws: int = 50, rng: Any = None, n_jobs: in
     1.0
     """
     require_fit(fit)
-    require_gaussian(fit.problem, "the randomized divergence")
-    spread = np.sqrt(residual_sum_of_squares(fit) / observations(fit.problem))
+    require_gaussian(problem_of(fit), "the randomized divergence")
+    spread = np.sqrt(residual_sum_of_squares(fit) / observations(problem_of(fit)))
     # A free level changes no derivative, and would force a step large enough to leave the face.
-    levelled = fit.problem.replace(y=fit.problem.objective.loss.target.reshape(fit.fitted.shape), offset=None)
-    fit = finish(levelled, fit.lam, fit.method, fit.point)
+    levelled = fit.problem.replace(y=fit.problem.program.objective.loss.target.reshape(fit.fitted.shape), offset=None)
+    fit = refit(levelled, fit.lam, fit.solution.point)
     step = max(1e-6 * spread, 1e-9 * float(np.abs(fit.problem.y).max())) or 1e-9
     probes = run_random_jobs(partial(_probe, fit, step), as_count(draws, "draws", 2), rng, n_jobs, "probes")
     return Estimate.from_draws(np.array(probes))
@@ -114,8 +114,10 @@ def simulated_degrees_of_freedom(
     """
     require_problem(problem)
     require_gaussian(problem, "the simulated degrees of freedom")
-    check_rows(problem.n, X=problem.index, mean=mean)
-    centre = problem.solve(lam).fitted if mean is None else as_array(in_order(mean, problem._tasks, "mean", 1), "mean")
+    check_rows(problem.n, X=Labelled(problem.y, problem.axes.rows), mean=mean)
+    centre = (
+        problem.solve(lam).fitted if mean is None else as_array(in_order(mean, problem.axes.tasks, "mean", 1), "mean")
+    )
     if centre.shape != problem.y.shape:
         raise ValueError(f"mean has shape {centre.shape}, but y has shape {problem.y.shape}")
     # Subtracting the noiseless fit changes no covariance, and removes most of the variance.

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polarfit.inference.checks.conditions import solver_variables
 from polarfit.inference.parallel import run_jobs
 from polarfit.penalties.arrays import Array, as_count
-from polarfit.problems.data import check_rows
+from polarfit.penalties.labels import Labelled
+from polarfit.problems.data.tables import check_rows
 from polarfit.problems.problem import Problem
+from polarfit.problems.specification import reweighted
 
 Score = Callable[[Any, Array], float]
 Fold = tuple[Array, Array]
@@ -27,10 +28,10 @@ def on_rows(problem: Problem, rows: Array) -> tuple[Problem, float]:
     if (classes := problem.loss.classes) is not None and len(np.unique(problem.y[rows])) < len(classes):
         raise ValueError("a class is missing from the training rows; use a stratified splitter, or merge rare classes")
     try:
-        part = problem.on_rows(rows)
+        part = reweighted(problem, rows)
     except ValueError as error:
         raise ValueError(f"the training rows of a fold cannot be fitted alone, since among them {error}") from error
-    return (part, np.sqrt(share)) if problem.standardize else (part.with_ridge(share * problem.ridge), share)
+    return (part, np.sqrt(share)) if problem.standardize else (part.replace(ridge=share * problem.ridge), share)
 
 
 def held_out(problem: Problem, lams: Array, score: Score | None, fold: Fold) -> Array:
@@ -39,31 +40,24 @@ def held_out(problem: Problem, lams: Array, score: Score | None, fold: Fold) -> 
     part, ratio = on_rows(problem, train)
     coefs = [(np.asarray(fit.coef), fit.intercept) for fit in part.path(ratio * lams)]
     del part
-    xs = np.array([solver_variables(problem, coef, np.atleast_1d(intercept)) for coef, intercept in coefs])
-    loss, etas = problem.objective.loss, problem.objective.predictors(xs)
+    xs = np.array([problem.program.variables(coef, np.atleast_1d(intercept)) for coef, intercept in coefs])
+    loss, etas = problem.program.objective.loss, problem.program.objective.predictors(xs)
     deviances = np.array([loss.held_out_deviance(eta, train, test) for eta in etas]) / loss.weights[test].sum()
     if score is None:
         return deviances[None]
     test = test[loss.weights[test] > 0]
     if not loss.allows_intercept:
         # No intercept makes up for the solver's centring, and the score must see what `predict` gives.
-        centre = problem.design.shift + problem.design.centre
+        centre = problem.program.design.shift + problem.program.design.centre
         etas = etas + np.array([centre @ coef for coef, _ in coefs]).reshape(len(lams), 1, -1)
     means = (loss.mean((eta + loss.offset)[test]) for eta in etas)
     return np.array([deviances, [score(problem.y[test], mean[:, 0] if loss.is_vector else mean) for mean in means]])
 
 
-def strata(problem: Problem) -> Array | None:
-    """What a split keeps in proportion: the classes, or the events."""
-    if problem.loss.name == "cox":
-        return problem.y[:, 1]
-    return None if problem.loss.classes is None else problem.y
-
-
 def _splits(problem: Problem, cv: Any, groups: Any, rng: Any) -> Iterable[Any]:
     from sklearn import model_selection
 
-    kinds = strata(problem)
+    kinds = problem.loss.strata
     y = problem.y if kinds is None else kinds
     if cv is None and groups is not None and len(np.unique(groups)) <= 10:
         return model_selection.LeaveOneGroupOut().split(y, y, groups)
@@ -76,8 +70,8 @@ def _splits(problem: Problem, cv: Any, groups: Any, rng: Any) -> Iterable[Any]:
     if not hasattr(cv, "split"):
         return cv
     X = problem.X
-    if problem.labels is not None and not problem.design.is_sparse:
-        X = pd.DataFrame(X, None if problem.index is None else problem.index.index, problem.labels, copy=False)
+    if problem.axes.variables is not None and not problem.program.design.is_sparse:
+        X = pd.DataFrame(X, problem.axes.rows, problem.axes.variables, copy=False)
     return cv.split(X, y, groups)
 
 
@@ -95,10 +89,10 @@ def _read_fold(split: Any, count: int) -> Fold:
 
 def make_folds(problem: Problem, cv: Any, groups: Any, rng: Any) -> list[Fold]:
     """The training and test rows of each fold whose test rows carry weight."""
-    if problem.is_identity:
+    if problem.program.is_identity:
         raise ValueError('with X=None a held-out row has no coefficient of its own; use criterion="sure" or "gcv"')
-    problem.require_rows("cross-validation")
-    check_rows(problem.n, X=problem.index, groups=groups)
+    problem.program.require_rows("cross-validation")
+    check_rows(problem.n, X=Labelled(problem.y, problem.axes.rows), groups=groups)
     folds = [_read_fold(split, problem.n) for split in _splits(problem, cv, groups, rng)]
     if groups is not None and any(
         np.isin(np.asarray(groups)[test], np.asarray(groups)[train]).any() for train, test in folds
@@ -114,7 +108,7 @@ def cross_validate(
 ) -> tuple[Array, Array]:
     """The mean of `held_out`, weighted by the folds' sizes, and its standard error."""
     job = partial(held_out, problem, lams, score)
-    losses = np.array(run_jobs(job, folds, n_jobs, "folds", share_memory=problem.design.stored.size > 5e6))
+    losses = np.array(run_jobs(job, folds, n_jobs, "folds", share_memory=problem.program.design.stored.size > 5e6))
     sizes = [problem.loss.weights[test].sum() for _, test in folds]
     mean = np.average(losses, axis=0, weights=sizes)
     variance = np.average((losses - mean) ** 2, axis=0, weights=sizes)

@@ -35,8 +35,8 @@ def decades_below(lams: Array) -> Iterator[Array]:
 
 def _deviances(fits: Sequence[Fit]) -> Array:
     """With the ridge, so that they never rise as lam falls."""
-    objective = fits[0].problem.objective
-    xs = np.array([fit.x[: objective.size] for fit in fits])
+    objective = fits[0].problem.program.objective
+    xs = np.array([fit.solution.x[: objective.size] for fit in fits])
     shrinkage = objective.ridge * np.sum(xs[:, : objective.coef_count] ** 2, axis=1)
     return shrinkage + [objective.loss.deviances(eta).sum() for eta in objective.predictors(xs)]
 
@@ -79,7 +79,10 @@ class Room:
     def saturated(self, last: int) -> bool:
         """Whether every smaller lam gives the same fit, for all purposes."""
         loss, room = self.problem.loss, self._up_to(last)[last]
-        if loss.divergence is not None and room <= _FAINT_DEVIANCE * loss.weights.sum() / self.problem.observations:
+        if (
+            loss.divergence is not None
+            and room <= _FAINT_DEVIANCE * loss.weights.sum() / self.problem.program.observations
+        ):
             return True
         return bool(room <= _ROUND_OFF * self.deviances[last] + _EXACT_FIT * self.deviances[0])
 

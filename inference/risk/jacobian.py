@@ -6,15 +6,13 @@ from scipy.sparse.linalg import LinearOperator
 
 from polarfit.inference.arguments import require_fit
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows, times
+from polarfit.penalties.linalg.null_space import independent_rows
 from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.prox.plan import Plan
 from polarfit.penalties.sets.structure import Chain
 from polarfit.penalties.solver.derivative import hat_root
-from polarfit.penalties.solver.restriction import (
-    independent_rows,
-)
-from polarfit.problems.engines.blocks import Blocks
 from polarfit.problems.fit import Fit
+from polarfit.problems.separable import Blocks
 
 
 def _by_rows(root: Array, bends: Array, rays: Matrix) -> float | None:
@@ -46,10 +44,10 @@ def _by_cholesky(fit: Fit, directions: Matrix, bends: Array, rays: Matrix) -> fl
 
     None means that H + S is too large or too ill-conditioned to invert.
     """
-    objective = fit.problem.objective
+    objective = fit.problem.program.objective
     if not 0 < (count := directions.shape[1]) <= 7000:
         return None
-    root = objective.root(fit.x, directions)
+    root = objective.root(fit.solution.x, directions)
     wide = count > root.shape[0] and bends.any() and not objective.ridge and not sparse.issparse(root)
     if wide and (found := _by_rows(root, bends, rays)) is not None:
         return found
@@ -68,7 +66,7 @@ def _by_cholesky(fit: Fit, directions: Matrix, bends: Array, rays: Matrix) -> fl
 
 
 def _product_divergence(fit: Fit, blocks: Blocks) -> float | None:
-    x, balls, lead = fit.x, blocks.balls, fit.problem.coef_count
+    x, balls, lead = fit.solution.x, blocks.balls, fit.problem.program.coef_count
     active = (x != 0) | (times(fit.lam, blocks.lower) == times(fit.lam, blocks.upper))
     bends, rays = np.zeros(len(x)), sparse.csr_array((len(x), 0))
     if balls is not None and fit.lam:
@@ -80,8 +78,8 @@ def _product_divergence(fit: Fit, blocks: Blocks) -> float | None:
         rays = Triplets(
             members, (np.cumsum(lengths > 0) - 1)[block], values, (len(x), int(np.count_nonzero(lengths)))
         ).tocsr()
-    elif fit.independent and not fit.problem.ridge and x[:lead][active[:lead]].all():
-        return float(active.sum()) if fit.problem.loss.name != "multinomial" else None
+    elif fit.solution.independent and not fit.problem.ridge and x[:lead][active[:lead]].all():
+        return float(active.sum()) if not fit.problem.loss.ignores_common_shift else None
     return _by_cholesky(
         fit, Triplets.picking(np.flatnonzero(active), len(x)).tocsr().T.tocsr(), bends[active], rays[active]
     )
@@ -90,7 +88,7 @@ def _product_divergence(fit: Fit, blocks: Blocks) -> float | None:
 def _fused_divergence(fit: Fit, plan: Plan) -> float | None:
     """The face of a fused penalty has a direction for each run, except for runs held at 0."""
     assert plan.chain is not None
-    x, p = fit.x, fit.problem.p
+    x, p = fit.solution.x, fit.problem.p
     run = np.cumsum(
         np.r_[True, (np.diff(x[:p]) != 0) | (plan.chain[0] == plan.chain[1]), np.ones(len(x) - p)], dtype=int
     )
@@ -103,13 +101,13 @@ def _fused_divergence(fit: Fit, plan: Plan) -> float | None:
 def _shortcut(fit: Fit) -> float | None:
     """The divergence where the face is plain from the coefficients and is well conditioned."""
     problem = fit.problem
-    if problem.is_denoising and isinstance(problem.K.structure, Chain) and fit.lam:
-        return 1.0 + int(np.count_nonzero(np.diff(fit.x)))
-    if problem.is_identity:
+    if problem.program.is_denoising and isinstance(problem.K.structure, Chain) and fit.lam:
+        return 1.0 + int(np.count_nonzero(np.diff(fit.solution.x)))
+    if problem.program.is_identity:
         return None
-    if problem.blocks is not None:
-        return _product_divergence(fit, problem.blocks)
-    plan = problem.prox_plan
+    if problem.program.blocks is not None:
+        return _product_divergence(fit, problem.program.blocks)
+    plan = problem.program.prox_plan
     return (
         _fused_divergence(fit, plan) if plan and plan.chain is not None and fit.lam and problem.loss.is_vector else None
     )
@@ -119,10 +117,10 @@ def divergence(fit: Fit) -> float:
     if (found := _shortcut(fit)) is not None:
         return found
     problem = fit.problem
-    witness = fit.witness()
+    witness = fit.solution.witness()
     restriction = witness.restriction
     flat = not restriction.compliance.any() and not problem.ridge
-    if flat and problem.is_injective and not problem.form.hidden and independent_rows(restriction.G):
+    if flat and problem.program.is_injective and not problem.program.form.hidden and independent_rows(restriction.G):
         return float(restriction.G.shape[1] - restriction.G.shape[0])
     root = hat_root(witness, problem.n * problem.loss.outputs)
     return float(root.shape[1] if flat else (root * root).sum())
@@ -130,14 +128,13 @@ def divergence(fit: Fit) -> float:
 
 def _hat_factor(fit: Fit) -> tuple[Matrix, Array]:
     """U, and the diagonal L for which L'L is the loss's Hessian, up to a projection that fixes U."""
-    loss, eta = fit.problem.objective.loss, fit.problem.objective.predictor(fit.x)
-    fit.problem.require_rows("a leverage or the Jacobian")
-    if loss.name == "cox":
+    loss, eta = fit.problem.program.objective.loss, fit.problem.program.objective.predictor(fit.solution.x)
+    fit.problem.program.require_rows("a leverage or the Jacobian")
+    if not loss.is_sum_over_rows:
         raise ValueError(
-            'the cox loss is no sum over rows, so it has no leverages or Jacobian; tune it by "cv" or "aic"'
+            f'the {loss.name} loss is no sum over rows, so it has no leverages or Jacobian; tune it by "cv" or "aic"'
         )
-    diagonal = loss.w * loss.mean(eta + loss.offset) if loss.name == "multinomial" else loss.variance(eta)
-    return hat_root(fit.witness(), eta.size), np.sqrt(diagonal).ravel()
+    return hat_root(fit.solution.witness(), eta.size), np.sqrt(loss.hessian_scales(eta)).ravel()
 
 
 def leverages(fit: Fit) -> Array:
@@ -156,8 +153,8 @@ def leverages(fit: Fit) -> Array:
 
 def leave_one_out_predictor(fit: Fit) -> Array:
     """Each row's predictor after one Newton step, on the fit's face, toward the fit that omits that row."""
-    objective, (root, spread) = fit.problem.objective, _hat_factor(fit)
-    eta = objective.predictor(fit.x)
+    objective, (root, spread) = fit.problem.program.objective, _hat_factor(fit)
+    eta = objective.predictor(fit.solution.x)
     (n, k), spread = eta.shape, np.maximum(spread, 1e-300).reshape(eta.shape)
     own = np.array([[(root[i::k] * root[j::k]).sum(axis=1) for i in range(k)] for j in range(k)]).T
     pinned = np.linalg.eigvalsh(own)[:, -1] > 1 - 1e-9
@@ -177,6 +174,8 @@ def jacobian(fit: Fit) -> LinearOperator:
     """
     require_fit(fit)
     loss = fit.problem.loss
+    if not loss.is_canonical:
+        raise ValueError(f"the Jacobian in y is not available for the {loss.name} loss; leverages gives its diagonal")
     if not loss.weights.all():
         raise ValueError("the Jacobian needs positive sample weights; drop the rows of weight 0")
     (root, spread), weights = _hat_factor(fit), np.repeat(loss.weights, loss.outputs)

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from polarfit.inference.arguments import problem_of
 from polarfit.inference.parallel import run_jobs
 from polarfit.inference.risk.folds import held_out
 from polarfit.inference.risk.jacobian import leave_one_out_predictor
@@ -24,9 +25,11 @@ _LARGE_SHARE = 0.1
 
 def _stepped(fit: Fit) -> tuple[Array, Array]:
     """Each row's deviance after the step, and the share of the total that the step added: 1 where it has none."""
-    objective = fit.problem.objective
+    objective = fit.problem.program.objective
     with np.errstate(all="ignore"):
-        own, left_out = map(objective.loss.deviances, (objective.predictor(fit.x), leave_one_out_predictor(fit)))
+        own, left_out = map(
+            objective.loss.deviances, (objective.predictor(fit.solution.x), leave_one_out_predictor(fit))
+        )
     known = np.isfinite(left_out)
     left_out = np.where(known, left_out, own)
     return left_out, np.where(known, np.abs(left_out - own) / (left_out.sum() or 1), 1)
@@ -34,7 +37,7 @@ def _stepped(fit: Fit) -> tuple[Array, Array]:
 
 def _column_shares(problem: Problem) -> Array:
     """Each row's largest share of a column. It shows the rows that keep a column out, which no leverage does."""
-    design = problem.design
+    design = problem.program.design
     inverse = np.divide(1, design.norms * design.scale, out=np.zeros(problem.p), where=design.norms > 0)
     if design.is_sparse:
         return problem.loss.weights * dense(abs(design.stored.multiply(inverse)).max(axis=1)).ravel() ** 2
@@ -54,7 +57,7 @@ def leave_one_out(path: Path, n_jobs: int | None) -> tuple[Array, Array]:
     The step assumes that the face stays as it is, which fails on wide data. So the most influential rows are
     refitted, and an even sample of the others measures the step's bias. Both double until that is known well.
     """
-    problem, lams = path[0].problem, path.lams
+    problem, lams = problem_of(path[0]), path.lams
     steps, gains = np.array([_stepped(fit) for fit in path]).transpose(1, 0, 2)
     risk = np.maximum(gains.max(axis=0) / _PRECISION, _column_shares(problem))
     rows = np.flatnonzero(problem.loss.weights)
@@ -67,7 +70,7 @@ def leave_one_out(path: Path, n_jobs: int | None) -> tuple[Array, Array]:
             errors[np.ix_(pending, new)] = np.transpose(found) - steps[np.ix_(pending, new)]
 
     pending, count = np.ones(len(lams), dtype=bool), _FIRST_SAMPLE
-    if len(rows) >= max(_MANY_ROWS, _ROWS_PER_COEFFICIENT * problem.coef_count):
+    if len(rows) >= max(_MANY_ROWS, _ROWS_PER_COEFFICIENT * problem.program.coef_count):
         refit(rows[risk[rows] >= _LARGE_SHARE], pending)
         pending = ~pending
     while pending.any():

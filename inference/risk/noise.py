@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import linalg
 
+from polarfit.inference.arguments import problem_of
 from polarfit.inference.risk.degrees import (
     degrees_of_freedom,
     observations,
@@ -16,11 +17,11 @@ from polarfit.problems.problem import Problem
 
 def least_squares_noise(problem: Problem) -> tuple[float, int]:
     """sigma from the residual of least squares on all columns, and its degrees of freedom."""
-    if problem.is_identity:
+    if problem.program.is_identity:
         raise ValueError(
             "sigma cannot be estimated with X=None, which leaves no residual degrees of freedom; pass sigma"
         )
-    X, y = (problem.with_ridge(0) if problem.ridge else problem).least_squares_data(
+    X, y = (problem.replace(ridge=0) if problem.ridge else problem).program.least_squares_data(
         "the estimate of sigma", stacked=True
     )
     X /= np.maximum(np.linalg.norm(X, axis=0), 1e-300)
@@ -51,8 +52,8 @@ def estimate_sigma(source: Problem | Fit) -> float:
         return float(least_squares_noise(source)[0])
     if not isinstance(source, Fit):
         raise TypeError(f"source must be a Problem or a Fit, not {type(source).__name__}")
-    freedom = observations(source.problem) - degrees_of_freedom(source)
-    require_gaussian(source.problem, "the estimate of sigma")
+    freedom = observations(problem_of(source)) - degrees_of_freedom(source)
+    require_gaussian(problem_of(source), "the estimate of sigma")
     if freedom < 1:
         raise ValueError("the fit leaves no residual degrees of freedom to estimate sigma; use a larger lam")
     # Unlike the residual of least squares, this one depends on X'y, and so would a lam that is set from it.

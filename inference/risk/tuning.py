@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from polarfit.inference.arguments import require_function, require_problem
+from polarfit.inference.arguments import problem_of, require_function, require_problem
 from polarfit.inference.risk.degrees import degrees_of_freedom, observations, require_gaussian
 from polarfit.inference.risk.folds import Score, cross_validate, make_folds
 from polarfit.inference.risk.grids import Room, decades_below
@@ -18,7 +18,7 @@ from polarfit.inference.risk.noise import estimate_sigma
 from polarfit.penalties.arrays import Array, as_count, as_scale, frozen
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.provenance import plain
-from polarfit.problems.fit import Fit
+from polarfit.problems.fit import Fit, at_chosen_lam
 from polarfit.problems.path import Path
 from polarfit.problems.problem import Problem
 from polarfit.problems.results import Result
@@ -79,19 +79,19 @@ class Tuning(Result):
 
 def _criterion(fit: Fit, criterion: str, variance: float) -> tuple[float, float]:
     """The value and its standard error, from the spread of the observations' deviances."""
-    objective, count = fit.problem.objective, observations(fit.problem)
-    eta = objective.predictor(fit.x)
+    objective, count = fit.problem.program.objective, observations(problem_of(fit))
+    eta = objective.predictor(fit.solution.x)
     with np.errstate(all="ignore"):
         deviances = np.nan_to_num(objective.loss.deviances(eta)[objective.loss.weights > 0], nan=np.inf, posinf=np.inf)
         total, spread = deviances.sum(), deviances.std() * np.sqrt(len(deviances))
-    spread = spread if fit.problem.summarizes is None else np.nan
+    spread = spread if fit.problem.program.summarizes is None else np.nan
     df = degrees_of_freedom(fit)
     match criterion:
         case "sure" | "cp":
             return total + variance * (2 * df - count), spread
         case "aic" | "bic":
             return total / variance + df * (
-                2 if criterion == "aic" else np.log(fit.problem.observations)
+                2 if criterion == "aic" else np.log(fit.problem.program.observations)
             ), spread / variance
     if df > count - 0.5:
         return np.inf, np.nan
@@ -165,7 +165,7 @@ def tune(
     if criterion in ("sure", "cp"):
         require_gaussian(problem, 'SURE, unlike criterion="aic",')
     variance = 1.0
-    if criterion in ("sure", "cp", "aic", "bic") and problem.loss.name == "squared":
+    if criterion in ("sure", "cp", "aic", "bic") and problem.loss.is_quadratic:
         variance = (estimate_sigma(problem) if sigma is None else as_scale(sigma, "sigma", positive=True)) ** 2
     folds = make_folds(problem, cv, groups, rng) if criterion == "cv" else []
 
@@ -185,5 +185,5 @@ def tune(
     if not np.isfinite(curve).any():
         raise ValueError(f'the {criterion} criterion is not finite at any lam; try larger lams, or criterion="sure"')
     # Any fit of the path may be picked by looking at the curve.
-    path = Path(tuple(fit._marked("lam was tuned on this y") for fit in path))
+    path = Path(tuple(at_chosen_lam(fit, "lam was tuned on this y") for fit in path))
     return Tuning(criterion, path, frozen(curve), frozen(stderr))

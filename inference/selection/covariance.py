@@ -10,7 +10,7 @@ from scipy.special import fdtrc
 from polarfit.inference.arguments import require_fixed_model
 from polarfit.inference.risk.noise import least_squares_noise
 from polarfit.penalties.arrays import Array, as_count, as_scale
-from polarfit.problems.data import names
+from polarfit.problems.data.tables import names
 from polarfit.problems.exact.path import changes, lasso_bounds
 from polarfit.problems.exact.trace import Piece, lasso_pieces
 from polarfit.problems.problem import Problem
@@ -19,12 +19,12 @@ from polarfit.problems.problem import Problem
 def lasso_data(problem: Problem, test: str) -> tuple[Array, Array, Array]:
     """X, y and the weights of a lasso problem. Any other problem is refused, with the call that suits it."""
     require_fixed_model(problem, test)
-    if problem.loss.name != "squared" or not problem.loss.is_vector:
+    if not problem.program.is_least_squares:
         raise ValueError(f"{test} assumes the squared loss with one response; stability_selection works with any loss")
     bounds = lasso_bounds(problem)
     if bounds is None or not np.array_equal(bounds[0], -bounds[1]):
         raise ValueError(f"{test} covers the lasso only, not {problem.K!r}; kac_rice_test covers any norm or seminorm")
-    return *problem.least_squares_data(test), bounds[1]
+    return *problem.program.least_squares_data(test), bounds[1]
 
 
 def _refit(X: Array, y: Array, weights: Array, allowed: Array, lam: float) -> Array:
@@ -108,7 +108,7 @@ def covariance_test(problem: Problem, sigma: float | None = None, steps: int | N
     statistic = factor * gains / noise**2
     p_value = fdtrc(2, freedom, np.maximum(statistic, 0)) if freedom else np.exp(-np.maximum(statistic, 0))
     columns = {
-        "variable": names(problem.labels, variables),
+        "variable": names(problem.axes.variables, variables),
         "lam": lams,
         "statistic": statistic,
         "p_value": p_value,

@@ -109,11 +109,11 @@ def kac_rice_test(problem: Problem, sigma: float) -> TestResult:
     0.006389
     """
     require_fixed_model(problem, "kac_rice_test")
-    if problem.loss.name != "squared":
+    if not problem.loss.is_quadratic:
         raise ValueError("kac_rice_test assumes the squared loss; stability_selection works with any loss")
     sigma = as_scale(sigma, "sigma", positive=True)
-    X, y = problem.with_ridge(0).least_squares_data("kac_rice_test", stacked=True)
-    if problem.form.C.conic or (reduced := residualized(problem.form, X, y)) is None:
+    X, y = problem.replace(ridge=0).program.least_squares_data("kac_rice_test", stacked=True)
+    if problem.program.form.C.conic or (reduced := residualized(problem.program.form, X, y)) is None:
         raise ValueError(
             f"kac_rice_test needs a norm or a seminorm, and the penalty of {problem.K!r} is 0 on a cone that is not a "
             "subspace, or is a pure constraint; cone_test tests against a cone"

@@ -11,6 +11,7 @@ from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.factors.base import Factor
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.product import generated_cone
+from polarfit.penalties.linalg.null_space import independent_rows
 from polarfit.penalties.lowering.conic_data import cvxpy_lock
 from polarfit.penalties.lowering.normal_form import NormalForm
 from polarfit.penalties.sizes import check_dense
@@ -18,7 +19,6 @@ from polarfit.penalties.solver import queries
 from polarfit.penalties.solver.conic import run
 from polarfit.penalties.solver.derivative import factor_jacobian, prox_root
 from polarfit.penalties.solver.program import ScaledProgram
-from polarfit.penalties.solver.restriction import independent_rows
 from polarfit.penalties.solver.smooth import Distance
 
 # Within a block, maximizers whose values are this close, relatively, count as tied.

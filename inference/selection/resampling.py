@@ -10,10 +10,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtr
 
-from polarfit.inference.arguments import require_fit, require_fixed_model
+from polarfit.inference.arguments import problem_of, require_fit, require_fixed_model
 from polarfit.inference.parallel import run_random_jobs
 from polarfit.inference.risk.degrees import observations
-from polarfit.inference.risk.folds import on_rows, strata
+from polarfit.inference.risk.folds import on_rows
 from polarfit.inference.risk.grids import Room, decades_below
 from polarfit.inference.risk.tuning import tune
 from polarfit.penalties.arrays import Array, as_count, as_fraction, as_scale, as_weights
@@ -21,9 +21,10 @@ from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.provenance import chosen, source
+from polarfit.penalties.sets import access
 from polarfit.penalties.sets.atoms import Ball
 from polarfit.penalties.sets.decompositions import FromLowered
-from polarfit.problems.data import names
+from polarfit.problems.data.tables import names
 from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem
 from polarfit.problems.results import Result
@@ -40,23 +41,23 @@ def relaxed_fit(fit: Fit) -> Fit:
     array([0.5, 0.5, 9. ])
     """
     require_fit(fit)
-    form, face = fit.problem.form, fit.witness().face
+    form, face = fit.problem.program.form, fit.solution.witness().face
     rows = face.rows.tocsr()[face.compliance == 0] @ form.M
     lowered = Lowered(form.dim, Triplets.of(rows), (Intervals.free(rows.shape[0]),), True)
     K = FromLowered(lowered, f"<the face of {fit.problem.K!r}>") if rows.shape[0] else Ball(form.dim, radius=0)
-    return fit.problem.replace(K=K._marked("relaxed_fit took its model from y"), ridge=0).solve(0)
+    return problem_of(fit).replace(K=access.marked(K, "relaxed_fit took its model from y"), ridge=0).solve(0)
 
 
 def _half(problem: Problem, rng: np.random.Generator) -> tuple[Array, Array]:
     """A random half of the rows that carry weight, and the others. Classes and events keep their proportions."""
     rows = rng.permutation(np.flatnonzero(problem.loss.weights))
-    if (kinds := strata(problem)) is not None:
+    if (kinds := problem.loss.strata) is not None:
         rows = rows[np.argsort(kinds[rows], kind="stable")]
     return np.sort(rows[1::2]), np.sort(rows[::2])
 
 
 def _selected(fit: Fit) -> Array:
-    return np.count_nonzero(fit.problem.coefficients(fit.x).reshape(fit.problem.p, -1), axis=1) > 0
+    return np.count_nonzero(fit.problem.program.coefficients(fit.solution.x).reshape(fit.problem.p, -1), axis=1) > 0
 
 
 def _split_p_values(problem: Problem, lam: float | None, rng: np.random.Generator) -> Array:
@@ -68,13 +69,13 @@ def _split_p_values(problem: Problem, lam: float | None, rng: np.random.Generato
         if lam is None
         else half.solve(ratio * lam)
     )
-    rest = problem.replace(rows=second, ridge=0).without_level()
-    sizes = np.abs(half.absolute(fit.x[: problem.p])) * half.design.norms
+    rest = problem.replace(rows=second, ridge=0).program.without_level()
+    sizes = np.abs(half.program.absolute(fit.solution.x[: problem.p])) * half.program.design.norms
     picks = np.argsort(-sizes)[: min(np.count_nonzero(sizes), max(rest.n - 2 - rest.intercept, 0))]
     X, y = rest.least_squares_data("multi_split", columns=picks)
     left, values, right = np.linalg.svd(X / np.maximum(np.linalg.norm(X, axis=0), 1e-300), full_matrices=False)
     kept, p_values = values > 1e-10, np.ones(problem.p)
-    freedom, inverse = observations(rest) - rest.intercept - kept.sum(), right[kept].T / values[kept]
+    freedom, inverse = rest.observations - rest.intercept - kept.sum(), right[kept].T / values[kept]
     noise = np.linalg.norm(y - left[:, kept] @ (y @ left[:, kept])) / np.sqrt(freedom)
     # A coefficient that collinearity leaves undetermined gets no test.
     estimable = (np.sum(right[kept] ** 2, axis=0) > 1 - 1e-9) & (noise > 0)
@@ -107,13 +108,15 @@ def multi_split(
     require_fixed_model(problem, "multi_split")
     if phrase := source(lam):
         raise ValueError(f"{phrase}, which voids multi_split; leave lam out, and each split tunes its own")
-    if problem.loss.name != "squared" or not problem.loss.is_vector:
+    if not problem.program.is_least_squares:
         raise ValueError("multi_split assumes the squared loss with one response; stability_selection takes any loss")
     if observations(problem) < 10:
         raise ValueError(f"multi_split needs at least 10 observations, but there are {observations(problem)}")
     job = partial(_split_p_values, problem, None if lam is None else as_scale(lam, "lam"))
     p_values = np.array(run_random_jobs(job, as_count(splits, "splits"), rng, n_jobs, "splits"))
-    return pd.DataFrame({"variable": names(problem.labels, np.arange(problem.p)), "p_value": combine_splits(p_values)})
+    return pd.DataFrame(
+        {"variable": names(problem.axes.variables, np.arange(problem.p)), "p_value": combine_splits(p_values)}
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -201,6 +204,6 @@ def stability_selection(
     lams = as_weights(np.atleast_1d(lams), "lams", infinite=False)
     job = partial(_subsample_selections, problem, lams)
     picks = np.array(run_random_jobs(job, as_count(subsamples, "subsamples"), rng, n_jobs, "subsamples"))
-    frequencies = pd.Series(picks.mean(axis=0).max(axis=0), problem.labels, name="frequency")
+    frequencies = pd.Series(picks.mean(axis=0).max(axis=0), problem.axes.variables, name="frequency")
     lams = chosen(lams, phrase)
     return Stability(frequencies, lams, float(threshold), float(picks.any(axis=1).sum(axis=1).mean()))

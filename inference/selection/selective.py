@@ -5,11 +5,11 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
-from polarfit.inference.arguments import require_fit, require_fixed_model
+from polarfit.inference.arguments import problem_of, require_fit, require_fixed_model
 from polarfit.inference.selection.covariance import lasso_data
 from polarfit.inference.selection.truncated import tail_log_odds
 from polarfit.penalties.arrays import as_fraction, as_scale
-from polarfit.problems.data import names
+from polarfit.problems.data.tables import names
 from polarfit.problems.fit import Fit
 
 
@@ -38,7 +38,7 @@ def selective_intervals(fit: Fit, sigma: float, level: float = 0.95, alternative
     0         0       2.5 -3.5787  3.9406   0.5459
     """
     require_fit(fit)
-    require_fixed_model(fit.problem, "selective_intervals")
+    require_fixed_model(problem_of(fit), "selective_intervals")
     if alternative not in ("two-sided", "one-sided"):
         raise ValueError(f'alternative must be "two-sided" or "one-sided", not {alternative!r}')
     if fit.chosen_from_y:
@@ -46,11 +46,15 @@ def selective_intervals(fit: Fit, sigma: float, level: float = 0.95, alternative
             f"{fit.chosen_from_y}, which voids the intervals; fix lam in advance, for instance by "
             "theoretical_lambda, or use multi_split"
         )
-    problem, sigma, miss = fit.problem, as_scale(sigma, "sigma", positive=True), (1 - as_fraction(level, "level")) / 2
+    problem, sigma, miss = (
+        problem_of(fit),
+        as_scale(sigma, "sigma", positive=True),
+        (1 - as_fraction(level, "level")) / 2,
+    )
     X, y, weights = lasso_data(problem, "selective_intervals")
     if problem.ridge:
         raise ValueError("selective_intervals does not cover a ridge; use multi_split")
-    coef = fit.x[: problem.p]
+    coef = fit.solution.x[: problem.p]
     active = np.flatnonzero((coef != 0) | (weights == 0))
     norms = np.maximum(np.linalg.norm(X[:, active], axis=0), 1e-300)
     left, values, right = np.linalg.svd(X[:, active] / norms, full_matrices=False)
@@ -60,7 +64,7 @@ def selective_intervals(fit: Fit, sigma: float, level: float = 0.95, alternative
         )
     inverse = right.T / values / norms[:, None]
     estimates, covariance = inverse @ (y @ left), inverse @ inverse.T
-    estimates += problem.absolute(np.zeros(problem.p))[active]
+    estimates += problem.program.absolute(np.zeros(problem.p))[active]
     # The selection holds until a penalized coefficient reaches 0.
     signs, rows = np.sign(coef[active]) * (weights[active] * fit.lam > 0), []
     for j, estimate in enumerate(estimates):
@@ -73,10 +77,10 @@ def selective_intervals(fit: Fit, sigma: float, level: float = 0.95, alternative
         ends = [estimate + spread * mean_at_tail(below, above, tail) for tail in (miss, 1 - miss)]
         rows.append(
             [
-                *(np.array([estimate, *ends]) / problem.design.scale[active[j]]),
+                *(np.array([estimate, *ends]) / problem.program.design.scale[active[j]]),
                 toward_sign if one_sided else 2 * expit(-abs(odds)),
             ]
         )
     table = pd.DataFrame(np.reshape(rows, (-1, 4)), columns=["estimate", "lower", "upper", "p_value"])
-    table.insert(0, "variable", names(problem.labels, active))
+    table.insert(0, "variable", names(problem.axes.variables, active))
     return table

@@ -9,7 +9,7 @@ from scipy.special import chdtrc, expit
 from polarfit.inference.selection.covariance import lasso_data
 from polarfit.inference.selection.truncated import tail_log_odds
 from polarfit.penalties.arrays import Array, as_array, as_count, as_scale
-from polarfit.problems.data import names
+from polarfit.problems.data.tables import names
 from polarfit.problems.problem import Problem
 
 
@@ -65,7 +65,7 @@ def spacing_test(problem: Problem, sigma: float, steps: int | None = None) -> pd
         along = _sweep(X, j)[1]
         slopes, previous = slopes + room[j] / along[j] * along, lam
     lams, p_values = np.reshape(rows, (-1, 2)).T
-    return pd.DataFrame({"variable": names(problem.labels, variables), "lam": lams, "p_value": p_values})
+    return pd.DataFrame({"variable": names(problem.axes.variables, variables), "lam": lams, "p_value": p_values})
 
 
 def forward_stepwise(problem: Problem, sigma: float, steps: int | None = None) -> pd.DataFrame:
@@ -88,7 +88,7 @@ def forward_stepwise(problem: Problem, sigma: float, steps: int | None = None) -
             break
         variables.append(int(np.argmax(np.divide(np.abs(y @ X), lengths, out=-np.ones(len(norms)), where=usable))))
         drops.append((_sweep(X, variables[-1])[0] @ y / sigma) ** 2)
-    columns = {"variable": names(problem.labels, variables), "statistic": drops}
+    columns = {"variable": names(problem.axes.variables, variables), "statistic": drops}
     return pd.DataFrame(columns | {"invalid_p_value": chdtrc(1, drops)})
 
 

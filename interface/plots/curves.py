@@ -109,8 +109,8 @@ def plot_kkt(report: KKTReport, ax: Any = None) -> Any:
     2
     """
     ax, table, fit = axes(ax), report.by_variable, report.exact
-    places, K = np.arange(len(table)), fit.problem.penalty_set
-    if len(table) <= 100 or fit.problem.blocks is not None:
+    places, K = np.arange(len(table)), fit.problem.program.penalty
+    if len(table) <= 100 or fit.problem.program.blocks is not None:
         for sign in (1, -1):
             reach = np.array([sign * K.support(sign * (places == j)) for j in places])
             ax.hlines(

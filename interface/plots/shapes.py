@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial import ConvexHull
 
+from polarfit.inference.arguments import problem_of
 from polarfit.penalties.arrays import Array, as_flag, as_scale, largest
+from polarfit.penalties.sets import access
 from polarfit.penalties.sets.algebra import Named, Sum
 from polarfit.penalties.sets.atoms import Box
 from polarfit.penalties.sets.base import ConvexSet
@@ -29,7 +31,7 @@ def _outline(K: ConvexSet, limit: float) -> Array:
         directions = np.c_[np.sqrt(1 - height**2) * np.cos(turn), np.sqrt(1 - height**2) * np.sin(turn), height]
     shown, cut = K / limit, np.full(K.dim, 1.1 if K.dim == 2 else 1.0)
     shown = shown if K.normal_form.C.bounded and not K.normal_form.hidden else shown & Box(-cut, cut)
-    return limit * shown._projections(50 * directions)[0]
+    return limit * access.projections(shown, 50 * directions)[0]
 
 
 def _draw(ax: Any, K: ConvexSet, limit: float, style: int, label: str, filled: bool = True) -> None:
@@ -102,16 +104,16 @@ def plot_duality(fit: Fit, ax: Any = None) -> Any:
     >>> plot_duality(pf.Problem([[1, 0], [0.5, 1]], [3, 1], pf.lasso(2)).solve(1)).get_xlabel()
     '$y_1$'
     """
-    problem = fit.problem
+    problem = problem_of(fit)
     _require_small(problem.n, "observations")
     if (
-        problem.loss.name != "squared"
+        not problem.loss.is_quadratic
         or not problem.loss.is_vector
         or problem.ridge
         or (problem.loss.weights != 1).any()
     ):
         raise ValueError("the residual is a Euclidean projection only for the squared loss, with no ridge or weights")
-    region = fit.lam * problem.penalty_set.preimage(problem.design.columns().T)
+    region = fit.lam * problem.program.penalty.preimage(problem.program.design.columns().T)
     if problem.intercept:
         region &= Box(0, 0).preimage(np.ones((1, problem.n)))
     y, residual = problem.loss.target[:, 0], fit.residual
@@ -132,21 +134,21 @@ def plot_constraint(fit: Fit, ax: Any = None) -> Any:
     >>> plot_constraint(pf.Problem([[1, 0], [0.5, 1]], [3, 1], pf.lasso(2)).solve(1)).get_xlabel()
     '$b_1$'
     """
-    problem, objective = fit.problem, fit.problem.objective
-    _require_small(problem.coef_count, "coefficients", (2,))
+    problem, objective = problem_of(fit), fit.problem.program.objective
+    _require_small(problem.program.coef_count, "coefficients", (2,))
     coef, K = (
         np.ravel(fit.coef),
-        problem.penalty_set.compose(np.diag(np.repeat(problem.design.scale, problem.loss.outputs))),
+        problem.program.penalty.compose(np.diag(np.repeat(problem.program.design.scale, problem.loss.outputs))),
     )
     ball = (fit.penalty * K.polar()) if fit.penalty else 0 * K.polar()
     free = np.ravel(problem.solve(1e-6 * fit.lam).coef)
     ax, limit = axes(ax), 1.6 * max(largest(coef), min(largest(free), 5 * largest(coef) or np.inf)) or 1.0
     _draw(ax, ball, limit, 0, r"$h_K(b) \leq s$")
     grid = np.stack(np.meshgrid(*[np.linspace(-limit, limit, 90)] * 2), axis=-1)
-    scale, rest = np.repeat(problem.design.scale, problem.loss.outputs), fit.x[2 : objective.size]
+    scale, rest = np.repeat(problem.program.design.scale, problem.loss.outputs), fit.solution.x[2 : objective.size]
 
     def loss(b: Array) -> float:
-        return objective.value(np.append(problem.relative(b * scale), rest))
+        return objective.value(np.append(problem.program.relative(b * scale), rest))
 
     values, touching, least = np.apply_along_axis(loss, -1, grid), loss(coef), loss(free)
     rise = touching - least if touching > least + 1e-9 * abs(least) else (values.max() - least) / 20
@@ -161,6 +163,6 @@ def plot_constraint(fit: Fit, ax: Any = None) -> Any:
     ax.plot(*free[:, None], "x", color=ORANGE, label="unpenalized")
     ax.plot(*coef[:, None], "ko", label="solution")
     _frame(ax, limit, "b", 2)
-    if problem.labels is not None and problem.p == 2:
-        ax.set(xlabel=literal(problem.labels[0]), ylabel=literal(problem.labels[1]))
+    if problem.axes.variables is not None and problem.p == 2:
+        ax.set(xlabel=literal(problem.axes.variables[0]), ylabel=literal(problem.axes.variables[1]))
     return ax

@@ -31,6 +31,11 @@ class Balls(Factor):
         scaled.starts, scaled.block = self.starts, self.block
         return scaled
 
+    def restricted(self, live: Array) -> tuple[Factor, Array]:
+        counts = np.add.reduceat(live.astype(np.intp), self.starts)
+        kept = live | (counts == 1)[self.block]  # a ball has at least two coordinates
+        return Balls(np.where(counts == 1, self.sizes, counts)[counts > 0], self.radii[counts > 0]), kept
+
     def norms(self, w: Array) -> Array:
         return np.sqrt(np.add.reduceat(w * w, self.starts, axis=-1))
 

@@ -123,6 +123,10 @@ class Factor(ABC):
     def scaled(self, by: Array) -> "Factor":
         """Each block times its own positive number."""
 
+    def restricted(self, live: Array) -> "tuple[Factor, Array]":
+        """A factor with the same support function where t is 0 outside `live`, and the coordinates that it keeps."""
+        return self, np.ones(self.dim, dtype=bool)
+
     @abstractmethod
     def support(self, t: Array) -> float:
         """The support function, for t in its domain."""

@@ -71,6 +71,9 @@ class Intervals(Factor):
     def scaled(self, by: Array) -> "Intervals":
         return Intervals(self.lower * by, self.upper * by)
 
+    def restricted(self, live: Array) -> tuple[Factor, Array]:
+        return Intervals(self.lower[live], self.upper[live]), live
+
     def support(self, t: Array) -> float:
         return float(t @ _finite(np.where(t > 0, self.upper, self.lower)))
 

@@ -54,3 +54,11 @@ def null_space(M: Matrix, most_dense: int) -> tuple[Matrix, bool]:
     if (null := _by_inverse_iteration(G @ balanced, most_dense)) is None:
         return untouched, False
     return sparse.hstack([untouched, sparse.csr_array(ties.basis @ (balanced @ null))], format="csr"), True
+
+
+def independent_rows(matrix: Matrix) -> bool:
+    """Whether every row starts in a column of its own, which proves full row rank. Differences do."""
+    matrix = matrix.sorted_indices()
+    if (np.diff(matrix.indptr) == 0).any():
+        return False
+    return len(np.unique(matrix.indices[matrix.indptr[:-1]])) == matrix.shape[0]

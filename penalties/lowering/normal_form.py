@@ -15,7 +15,7 @@ from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import Factor
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.product import Factors
-from polarfit.penalties.linalg.null_space import null_space
+from polarfit.penalties.linalg.null_space import independent_rows, null_space
 from polarfit.penalties.linalg.triplets import Triplets
 
 # Dense free directions, beyond zeros and ties: how many are cheap to find, and how many entries they may hold in all.
@@ -187,6 +187,29 @@ class NormalForm:
         """Whether each row is a multiple of the difference of two coefficients."""
         M = self.M
         return not self.hidden and bool((np.diff(M.indptr) == 2).all() and (M.data[::2] == -M.data[1::2]).all())
+
+    @cached_property
+    def has_independent_rows(self) -> bool:
+        """Whether it is evident that A has full row rank, and there is no z."""
+        return not self.hidden and independent_rows(self.M)
+
+    @cached_property
+    def promotes_zeros(self) -> bool:
+        """Whether most coefficients are a row of their own, so that the penalty may have a kink where they are 0."""
+        alone = (np.diff(self.M.indptr) == 1) & ~self.C.is_zero[self.C.block]
+        return self.C.has_small_faces and 2 * len(np.unique(self.M.indices[self.M.indptr[:-1][alone]])) > self.dim
+
+    def restricted(self, keep: Array) -> Lowered:
+        """The form of the penalty on the coefficients to `keep`, with the others at 0."""
+        M = self.M[:, np.append(keep, np.ones(self.hidden, dtype=bool))]
+        factors, rows = [], np.diff(M.indptr) > 0
+        for factor, at in zip(self.C.factors, self.C.coordinates):
+            if rows[at].any():
+                part, rows[at] = factor.restricted(rows[at].copy())
+                factors.append(part)
+        if not factors:
+            return Lowered.of(Intervals.repeat(0.0, 0.0, int(keep.sum())))
+        return Lowered(int(keep.sum()), Triplets.of(M[rows]), tuple(factors), self.holds_origin)
 
     @property
     def box(self) -> Intervals | None:

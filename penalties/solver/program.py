@@ -56,7 +56,10 @@ class ScaledProgram:
         offset: Array | None = None,
         offset_size: Array | None = None,
         units: Array | None = None,
+        fixed: Array | None = None,
     ) -> None:
+        """`fixed` marks the blocks of C that lam does not scale."""
+        self.fixed = np.zeros(len(C.sizes), dtype=bool) if fixed is None else fixed
         offset = np.zeros(C.dim) if offset is None else offset
         self.smooth, self.lead, self._given = smooth, len(smooth.units), (M, C, offset, offset_size)
         entries = Triplets.of(M)
@@ -92,11 +95,15 @@ class ScaledProgram:
     def at(self, lam: float) -> "ScaledProgram":
         """The program with lam * C in place of C, in units that suit it. At lam = 0 unbounded directions stay."""
         if lam == 0:
-            return self.with_factors(Factors([recession_cone(factor) for factor in self.C.factors]))
-        if self._lopsided is None:
-            return self.times(lam)
-        units = cap_units(self._lopsided, lam * self.C.extents, self.units)[: self.lead]
-        return ScaledProgram(self.smooth, *self._given, units).times(lam)
+            kept = (self.fixed[at].all() for at in self.C.blocks)
+            return self.with_factors(
+                Factors([f if keep else recession_cone(f) for f, keep in zip(self.C.factors, kept)])
+            )
+        by, program = np.where(self.fixed, 1.0, lam), self
+        if self._lopsided is not None:
+            units = cap_units(self._lopsided, by * self.C.extents, self.units)[: self.lead]
+            program = ScaledProgram(self.smooth, *self._given, units, self.fixed)
+        return program.with_factors(program.C.scaled(by))
 
     @cached_property
     def finest(self) -> Array:

@@ -28,14 +28,6 @@ def row_steps(face: Face, program: ScaledProgram, steps: Array) -> Array:
     return found
 
 
-def independent_rows(matrix: Matrix) -> bool:
-    """Whether every row starts in a column of its own, which proves full row rank. Differences do."""
-    matrix = matrix.sorted_indices()
-    if (np.diff(matrix.indptr) == 0).any():
-        return False
-    return len(np.unique(matrix.indices[matrix.indptr[:-1]])) == matrix.shape[0]
-
-
 class Restriction:
     """Zeros and ties are substituted out. `G` holds the other rows of the face, in the remaining variables."""
 

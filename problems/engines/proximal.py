@@ -1,89 +1,79 @@
-"""Taylor's generalized gradient iteration: a gradient step, and then what is left after projecting on K."""
-
-from __future__ import annotations
+"""Taylor's generalized gradient iteration:  x+ = prox(x - gradient / L, lam / L),  with Nesterov's momentum."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from itertools import islice
 
 import numpy as np
 
 from polarfit.penalties.arrays import Array, largest
-from polarfit.penalties.prox.plan import Plan
 from polarfit.penalties.solver.program import Point
-from polarfit.problems.objective import Objective
+from polarfit.problems.engines.base import Candidate, Task
+from polarfit.problems.program import Program
 
-if TYPE_CHECKING:
-    from polarfit.problems.problem import Problem
-
-
-class _LazyProducts:
-    """Products with X that mostly read only the columns in use. The other forces are then a few steps old."""
-
-    def __init__(self, objective: Objective) -> None:
-        self.objective, self.age, self.held = objective, 0, np.zeros(len(objective.norms), dtype=bool)
-        self.features, self.columns, self.pull = (
-            np.zeros(0, dtype=np.intp),
-            np.zeros((objective.design.rows, 0)),
-            np.zeros(0),
-        )
-
-    def predictor(self, x: Array) -> Array:
-        coef = x.reshape(len(self.held), -1)
-        used = np.logical_or.reduce(coef != 0, axis=1)
-        if (used > self.held).any():
-            self.age = 0
-            if 2 * np.count_nonzero(used) > len(used):
-                return self.objective.predictor(x)
-            # Columns that come and go stay, so that they are not copied again and again.
-            self.held = used | self.held if 2 * np.count_nonzero(used) > len(self.features) else used
-            self.features = np.flatnonzero(self.held)
-            self.columns = self.objective.feature_columns(self.features)
-        return self.columns @ coef[self.features]
-
-    def forces(self, residual: Array) -> Array:
-        if self.age % 10 == 0:
-            self.pull = self.objective.forces(residual)
-        else:
-            self.pull[self.features] = self.columns.T @ residual
-        self.age += 1
-        return self.pull.copy()
+# A step of this share of x is round-off.
+_ROUND_OFF = 2e-15
+# Newton's method is first tried when the steps are this small: early by default, late if the user watches them, and
+# at the very end on a face that is too large for it. It is tried again whenever they have shrunk by _SHRINKAGE.
+_EARLY, _LATE, _AT_THE_END, _SHRINKAGE = 1e-4, 1e-9, 1e-14, 30
+# With more than _MANY coefficients, _PATIENCE steps cost less than Newton's method, and often make it needless.
+_MANY, _PATIENCE = 300, 400
+# The default number of steps, and how many times more a face gets that is too large for Newton's method.
+_ITERATIONS, _UNAIDED = 3000, 30
+# L doubles at most this often in one step, which is enough to come back from an overflow.
+_MOST_DOUBLINGS = 200
 
 
-def iterate(
-    problem: Problem, plan: Plan, lam: float, x: Array, accelerated: bool = True, lazy: bool = False
-) -> Iterator[tuple[Point, float]]:
-    """Each iterate with its multiplier, and the size of its step in the problem's own units.
+def _iterate(program: Program, lam: float, x: Array, accelerated: bool) -> Iterator[tuple[Point, float]]:
+    """Each iterate with its multiplier, and the size of its step in the program's own units.
 
-    The step size adapts to the curvature that the steps meet. Momentum restarts when it points uphill.
+    L adapts to the curvature that the steps meet. Momentum restarts when it points uphill.
     """
-    objective, loss, count = problem.objective, problem.objective.loss, problem.coef_count
-    stiffness = loss.typical_curvature * largest(objective.design.norms) ** 2 + objective.ridge or 1.0
+    objective, loss, count, plan = program.objective, program.objective.loss, program.coef_count, program.prox_plan
+    assert plan is not None
+    L = loss.typical_curvature * largest(objective.design.norms) ** 2 + objective.ridge or 1.0
     # The intercept's column is scaled to match the others.
     metric = np.ones(objective.size)
-    metric[count:] = loss.typical_curvature * loss.weights.sum() / stiffness
-    products = _LazyProducts(objective) if lazy else objective
-    eta = products.predictor(x)
+    metric[count:] = loss.typical_curvature * loss.weights.sum() / L
+    eta = objective.predictor(x)
     ahead, eta_ahead, momentum = x, eta, 1.0
     while True:
         residual = loss.residual(eta_ahead)
-        force = products.forces(residual).ravel()
-        force[:count] -= objective.ridge * ahead[:count]
-        for _ in range(200):
-            new = ahead + force / (stiffness * metric)
-            new[:count], v = plan.prox(new[:count], lam / stiffness)
-            move, eta_new = new - ahead, products.predictor(new)
+        descent = objective.forces(residual).ravel()
+        descent[:count] -= objective.ridge * ahead[:count]
+        for _ in range(_MOST_DOUBLINGS):
+            new = ahead + descent / (L * metric)
+            new[:count], v = plan.prox(new[:count], lam / L)
+            move, eta_new = new - ahead, objective.predictor(new)
             size, change = move @ (metric * move), eta_new - eta_ahead
             met = np.vdot(change, residual - loss.residual(eta_new)) + objective.ridge * move[:count] @ move[:count]
-            if met <= 1.001 * stiffness * size or largest(move) <= 1e-15 * largest(new):
+            if met <= 1.001 * L * size or largest(move) <= _ROUND_OFF / 2 * largest(new):
                 break
-            stiffness *= 2
-        yield (
-            Point(new, stiffness * v),
-            stiffness * largest(metric * move * objective.finite_units) / objective.value_unit,
-        )
+            L *= 2
+        yield Point(new, L * v), L * largest(metric * move * objective.finite_units) / objective.value_unit
         if not accelerated or move @ (metric * (new - x)) < 0:
             momentum = 1.0
         momentum, previous = (1 + np.sqrt(1 + 4 * momentum**2)) / 2, momentum
         weight = (previous - 1) / momentum
         ahead, eta_ahead = new + weight * (new - x), eta_new + weight * (eta_new - eta)
-        x, eta, stiffness = new, eta_new, stiffness * (0.9 if met < 0.5 * stiffness * size else 1.0)
+        x, eta, L = new, eta_new, L * (0.9 if met < 0.5 * L * size else 1.0)
+
+
+def points(task: Task) -> Iterator[Candidate]:
+    program, options = task.program, task.options
+    start = np.zeros(program.objective.size) if task.start is None else task.start.x[: program.objective.size]
+    record, aided = options.get("record", False), program.form.C.has_small_faces
+    iterates = [start] if record else None
+    threshold = _LATE if record else _EARLY if aided else _AT_THE_END
+    patience = _PATIENCE if program.coef_count > _MANY and not record else 0
+    steps = _iterate(program, task.lam, start, options.get("accelerated", True))
+    for done, (point, size) in enumerate(
+        islice(steps, options.get("iterations", _ITERATIONS) * (aided or _UNAIDED)), 1
+    ):
+        if iterates is not None:
+            iterates.append(point.x)
+        if size <= threshold and (done > patience or size <= _ROUND_OFF):
+            on_face = not aided or bool(patience and size <= _ROUND_OFF)
+            yield Candidate(*point, iterations=done, on_face=on_face, last=False, iterates=iterates)
+            if (threshold := min(threshold, size) / _SHRINKAGE) < _ROUND_OFF / 200:
+                break
+    yield Candidate(*point, iterations=done, iterates=iterates)

@@ -1,32 +1,28 @@
 """A piecewise linear path, with every knot."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from polarfit.penalties.arrays import Array, as_count, as_scale, frozen
 from polarfit.penalties.provenance import chosen, plain, source
-from polarfit.penalties.solver.program import Point
-from polarfit.problems.data import names
-from polarfit.problems.engines.finishing import finish, finish_product
+from polarfit.problems.data.tables import names
+from polarfit.problems.engines.base import Batch, Candidate
 from polarfit.problems.exact.trace import Piece, generalized_pieces, lasso_pieces
-from polarfit.problems.fit import Fit
+from polarfit.problems.fit import Fit, at_chosen_lam
+from polarfit.problems.fitting import finish
 from polarfit.problems.path import coefficient_table
 from polarfit.problems.results import Result
-
-if TYPE_CHECKING:
-    from polarfit.problems.problem import Problem
+from polarfit.problems.specification import Specification
 
 
-def lasso_bounds(problem: Problem) -> tuple[Array, Array] | None:
+def lasso_bounds(problem: Specification) -> tuple[Array, Array] | None:
     """The interval of each variable, if the penalty is a weighted lasso, with or without sign constraints."""
-    blocks = problem.blocks
+    blocks = problem.program.blocks
     if blocks is None or blocks.balls is not None:
         return None
     return blocks.lower[: problem.p], blocks.upper[: problem.p]
@@ -54,7 +50,7 @@ class ExactPath(Result):
     array([1.5, 0. ])
     """
 
-    problem: Problem
+    problem: Specification
     knots: Array
     actions: tuple[tuple[int, int], ...]
     working_coefs: Array
@@ -63,13 +59,13 @@ class ExactPath(Result):
     least_angle: bool
 
     def _coef_array(self) -> Array:
-        working = self.problem.absolute(self.working_coefs)
-        return frozen(working / self.problem.design.scale if self.problem.standardize else working)
+        working = self.problem.program.absolute(self.working_coefs)
+        return frozen(working / self.problem.program.design.scale if self.problem.standardize else working)
 
     @property
     def coefs(self) -> Any:
         """A row for each knot. It is a DataFrame if X was one."""
-        if self.problem.labels is None:
+        if self.problem.axes.variables is None:
             return self._coef_array()
         return coefficient_table(self.problem, self.knots, self._coef_array())
 
@@ -83,20 +79,20 @@ class ExactPath(Result):
 
     def coef_at(self, lam: float) -> Any:
         """The coefficients at any lam, by interpolation."""
-        return self.problem.label(self.problem.coefficients(self._interpolate(lam)[1]), "coef")
+        return self.problem.axes.label(self.problem.program.coefficients(self._interpolate(lam)[1]), "coef")
 
     def at(self, lam: float) -> Fit:
         """The certified fit at any lam."""
         if self.least_angle:
             raise ValueError("a least angle path does not solve a penalized problem, so it has no Fit; use coef_at")
         piece, coef = self._interpolate(lam)
-        return _certified(self.problem, [piece], np.array([float(lam)]), coef[None])[0]._marked(source(lam))
+        return at_chosen_lam(_certified(self.problem, [piece], np.array([float(lam)]), coef[None])[0], source(lam))
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each action."""
         indices, signs = np.reshape(self.actions, (-1, 2)).T
         on_variables = lasso_bounds(self.problem) is not None
-        who = {"variable": names(self.problem.labels, indices)} if on_variables else {"row": indices}
+        who = {"variable": names(self.problem.axes.variables, indices)} if on_variables else {"row": indices}
         return pd.DataFrame({"lam": plain(self.knots), **who, "action": np.where(signs > 0, "enters", "leaves")})
 
     def _facts(self) -> dict[str, Any]:
@@ -105,25 +101,24 @@ class ExactPath(Result):
         return {"entries": len(self.actions) - exits, "exits": exits, "knots": span}
 
 
-def _certified(problem: Problem, pieces: list[Piece], lams: Array, coefs: Array) -> list[Fit]:
-    xs = problem.objective.with_intercept(coefs)
-    if problem.blocks is not None:
-        return finish_product(problem, lams, "exact_path", xs)
-    fits = []
+def _certified(problem: Specification, pieces: list[Piece], lams: Array, coefs: Array) -> list[Fit]:
+    xs = problem.program.objective.with_intercept(coefs)
+    if problem.program.blocks is not None:
+        return finish(problem, lams, "exact_path", list(Batch(lams, xs).candidates()))
+    candidates = []
     for piece, lam, x in zip(pieces, lams.tolist(), xs):
         assert piece.multiplier is not None and piece.multiplier_rate is not None
-        v = lam * piece.multiplier + (1 - lam / piece.lam) * piece.multiplier_rate
-        fits.append(finish(problem, lam, "exact_path", Point(x, v)))
-    return fits
+        candidates.append(Candidate(x, lam * piece.multiplier + (1 - lam / piece.lam) * piece.multiplier_rate))
+    return finish(problem, lams, "exact_path", candidates)
 
 
-def _pieces(problem: Problem, least_angle: bool) -> Iterator[Piece]:
-    form, box = problem.form, problem.form.box
-    if problem.loss.name == "squared" and problem.loss.is_vector:
+def _pieces(problem: Specification, least_angle: bool) -> Iterator[Piece]:
+    form, box = problem.program.form, problem.program.form.box
+    if problem.program.is_least_squares:
         if (bounds := lasso_bounds(problem)) is not None:
-            return lasso_pieces(*problem.least_squares_data("the exact path"), *bounds, least_angle)
+            return lasso_pieces(*problem.program.least_squares_data("the exact path"), *bounds, least_angle)
         if box and box.holds_origin and not form.hidden and not least_angle:
-            return generalized_pieces(problem, box)
+            return generalized_pieces(problem.program, box)
     covered = "the lasso" if least_angle else "the lasso, the generalized lasso and nearly isotonic regression"
     raise ValueError(
         f"no exact path is available for {problem!r}: it covers {covered}, with the squared loss and one "
@@ -131,7 +126,7 @@ def _pieces(problem: Problem, least_angle: bool) -> Iterator[Piece]:
     )
 
 
-def exact_path(problem: Problem, steps: int | None, least_angle: bool) -> ExactPath:
+def exact_path(problem: Specification, steps: int | None, least_angle: bool) -> ExactPath:
     limit = np.inf if steps is None else as_count(steps, "steps")
     traced = _pieces(problem, least_angle)
     pieces, end = [next(traced)], 0.0
@@ -156,8 +151,8 @@ def exact_path(problem: Problem, steps: int | None, least_angle: bool) -> ExactP
     for first in range(0, 0 if least_angle else len(knots), 128):
         batch = slice(first, first + 128)
         for row, fit in enumerate(_certified(problem, at_knots[batch], knots[batch], working[batch]), first):
-            if fit.v is not None:  # it was polished
-                working[row] = fit.x[: problem.p]
+            if fit.solution.v is not None:  # it was polished
+                working[row] = fit.solution.x[: problem.p]
     rows = np.repeat(np.arange(len(counts)), counts)[:steps]
     working = working if len(rows) == len(working) == len(actions) else working[rows]
     knots = chosen(frozen(knots[rows]), "lam came from a knot of the path, which depends on y")

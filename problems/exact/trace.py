@@ -1,9 +1,7 @@
 """The knots of a path, read from the homotopy's segments."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -11,9 +9,7 @@ from scipy.linalg import solve_triangular
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.problems.exact.homotopy import Homotopy, lasso_homotopy
-
-if TYPE_CHECKING:
-    from polarfit.problems.problem import Problem
+from polarfit.problems.program import Program
 
 GENERALIZED_ENTRIES = 10_000_000
 
@@ -46,24 +42,24 @@ def lasso_pieces(X: Array, y: Array, lower: Array, upper: Array, least_angle: bo
         yield Piece(1 / mu if mu else np.inf, len(lower), columns, a / mu if mu else a_rate, a_rate, support)
 
 
-def generalized_pieces(problem: Problem, box: Intervals) -> Iterator[Piece]:
+def generalized_pieces(program: Program, box: Intervals) -> Iterator[Piece]:
     """Follow the dual. With X = QR it projects Q'y on lam times the image of the box under (D R^-1)'."""
-    if max(box.dim, problem.p) * problem.p > GENERALIZED_ENTRIES:
+    if max(box.dim, program.p) * program.p > GENERALIZED_ENTRIES:
         raise ValueError(
             f"the exact path needs D and X'X dense, with at most {GENERALIZED_ENTRIES:,} entries; use path"
         )
-    X, y = problem.least_squares_data("the exact path")
+    X, y = program.least_squares_data("the exact path")
     norms = np.linalg.norm(X, axis=0)
     Q, R = np.linalg.qr(X / np.where(norms > 0, norms, 1))
-    if len(X) < problem.p or np.abs(np.diag(R)).min() <= 1e-10:
+    if len(X) < program.p or np.abs(np.diag(R)).min() <= 1e-10:
         raise ValueError(
-            f"the exact path for {problem.K!r} needs X of full column rank"
-            f"{' after centring' * problem.intercept}, and no ridge is added silently; use path, or pass ridge="
+            f"the exact path for {program.penalty!r} needs X of full column rank"
+            f"{' after centring' * program.intercept}, and no ridge is added silently; use path, or pass ridge="
         )
     R = R * norms
-    G = solve_triangular(R, problem.form.A.T.toarray(), trans="T")
+    G = solve_triangular(R, program.form.A.T.toarray(), trans="T")
     slopes = np.repeat([[-np.inf], [0.0], [np.inf]], box.dim, axis=1)
-    penalized, everything = box.lower < box.upper, np.arange(problem.p)
+    penalized, everything = box.lower < box.upper, np.arange(program.p)
     homotopy = Homotopy(G, Q.T @ y, np.array([box.lower, box.upper]), slopes)
     for segment in homotopy.segments():
         residual, residual_rate = homotopy.residuals
@@ -71,4 +67,4 @@ def generalized_pieces(problem: Problem, box: Intervals) -> Iterator[Piece]:
         coef = solve_triangular(R, residual * lam) if segment.mu else at_zero
         multiplier = np.zeros((2, box.dim))
         multiplier[:, segment.columns] = segment.a, segment.a_rate
-        yield Piece(lam, problem.p, everything, coef, at_zero, penalized & homotopy.pulled, *multiplier)
+        yield Piece(lam, program.p, everything, coef, at_zero, penalized & homotopy.pulled, *multiplier)

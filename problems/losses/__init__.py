@@ -1,4 +1,4 @@
-"""Losses. A new one is a file here and an entry in LOSSES."""
+"""Losses. A new one is one file here."""
 
 from polarfit.problems.losses.base import Loss
 from polarfit.problems.losses.cox import Cox
@@ -7,4 +7,14 @@ from polarfit.problems.losses.multinomial import Multinomial
 from polarfit.problems.losses.poisson import Poisson
 from polarfit.problems.losses.squared import Squared
 
-LOSSES: dict[str, type[Loss]] = {loss.name: loss for loss in (Squared, Logistic, Poisson, Multinomial, Cox)}
+__all__ = ["Loss", "as_loss"]
+
+_BY_NAME = {loss.name: loss for loss in (Squared(), Logistic(), Poisson(), Multinomial(), Cox())}
+
+
+def as_loss(loss: str | Loss) -> Loss:
+    if isinstance(loss, Loss):
+        return loss
+    if not isinstance(loss, str) or loss not in _BY_NAME:
+        raise ValueError(f"loss must be one of {list(_BY_NAME)} or a loss such as huber(1.0), not {loss!r}")
+    return _BY_NAME[loss]

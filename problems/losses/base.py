@@ -10,14 +10,17 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
-from polarfit.penalties.arrays import Array, Matrix, scale_rows
+from polarfit.penalties.arrays import EPS, Array, Matrix, largest, scale_rows
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import compact
 from polarfit.penalties.labels import Labelled, categories, read
 from polarfit.penalties.solver.certificate import ROUND_OFF
-from polarfit.problems.data import read_offset
+from polarfit.problems.data.tables import read_offset
 
 Epigraph = tuple[cp.Expression, list[cp.Constraint]]
+
+# A trust region that doubles crosses any range of doubles that occurs in this many steps.
+_MOST_STEPS = 400
 
 
 def one_column(y: Array, loss: str) -> Array:
@@ -42,13 +45,19 @@ def read_classes(y: Any, labels: pd.Categorical, weights: Array, loss: str) -> t
 class Loss(ABC):
     """A weighted sum over observations. `eta` is the linear predictor without the offset.
 
-    Every array has a row for each observation and a column for each output. In CVXPY, a loss with one
-    output also takes plain vectors.
+    A loss holds its parameters, and `on` gives a copy that holds data too. Every array has a row for each
+    observation and a column for each output. In CVXPY, a loss with one output also takes plain vectors.
     """
 
     name: ClassVar[str]
     latex: ClassVar[str]
+    parameters: tuple[Any, ...] = ()
     is_quadratic = False
+    is_location = False  # whether it depends on y - eta alone
+    is_strictly_convex = True
+    is_sum_over_rows = True
+    is_canonical = True  # whether its gradient is linear in y, as for an exponential family with its natural link
+    takes_classes = takes_counts = False
     ignores_common_shift = False  # whether adding one number to all of a row's outputs changes nothing
     pointwise = True  # whether the Hessian is diagonal
     allows_intercept: ClassVar[bool] = True
@@ -57,15 +66,25 @@ class Loss(ABC):
     classes: Array | None = None
     ordered = False  # whether the classes came in an order of their own
     is_vector = True
-    target: Array  # y less the offset, for the squared loss only
+    target: Array  # y less the offset, for a location loss only
+    weights: Array
+    w: Array  # the weights as a column
+    y: Array
+    offset: Array
 
-    def __init__(self, y: Any, weights: Array, offset: Any = None) -> None:
-        self.weights, self.w = weights, weights[:, None]
-        self.y = self.read(y)
-        self.offset = np.zeros((len(self.y), self.outputs))
+    def on(self, y: Any, weights: Array, offset: Any = None) -> Self:
+        """A loss with the same parameters, on these data."""
+        loss = type(self)(*self.parameters)
+        loss.weights, loss.w = weights, weights[:, None]
+        loss.y = loss.read(y)
+        loss.offset = np.zeros((len(loss.y), loss.outputs))
         if offset is not None:
-            outputs = read(y).columns if self.classes is None else pd.Index(self.classes)
-            self.offset = read_offset(offset, self.offset.shape, outputs)
+            outputs = read(y).columns if loss.classes is None else pd.Index(loss.classes)
+            loss.offset = read_offset(offset, loss.offset.shape, outputs)
+        return loss
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(map(repr, self.parameters))})" if self.parameters else repr(self.name)
 
     def in_class_order(self, y: Any) -> Any:
         """Another response, whose labels keep the order of these classes unless they bring their own."""
@@ -101,8 +120,41 @@ class Loss(ABC):
         """The order of the second derivative for one observation of unit weight."""
 
     @abstractmethod
+    def rough_intercept(self) -> Array:
+        """A start for `baseline`."""
+
     def baseline(self) -> Array:
-        """A good intercept for the model with no variables."""
+        """The intercepts that minimize the loss in the model with no variables.
+
+        Newton's method runs in a trust region, which doubles while the loss still falls at the end of a step.
+        """
+        zero, eye = np.zeros(self.offset.shape), np.eye(self.outputs)
+        with np.errstate(all="ignore"):
+            starts = [self.rough_intercept(), -np.median(self.offset, axis=0)]
+            level = min(starts, key=lambda c: np.nan_to_num(self.value(zero + c), nan=np.inf))
+            radius = unit = float(np.median(self.shifted(level).predictor_size)) if self.is_location else 1.0
+            for _ in range(_MOST_STEPS):
+                residual, hessian = self.residual(at := zero + level), self.hessian(at)
+                descent, curvature = residual.sum(axis=0), np.array([hessian(zero + row).sum(axis=0) for row in eye])
+                if largest(descent) <= EPS * np.abs(residual).sum() or not np.isfinite(descent + curvature).all():
+                    break
+                radius = radius or largest(self.predictor_size)
+                step = np.linalg.lstsq(curvature + largest(descent) / radius * eye, descent)[0]
+                # A step is too long if the loss rises at its end half as fast as it fell at its start.
+                slope = self.residual(at + step).sum(axis=0) @ step
+                level, radius = (level + step, 2 * radius) if slope > -0.5 * descent @ step else (level, radius / 4)
+                if largest(step) <= 4 * EPS * max(unit, largest(level)):
+                    break
+        return level
+
+    @property
+    def strata(self) -> Array | None:
+        """What a split of the rows should keep in proportion."""
+        return None if self.classes is None else self.response
+
+    @abstractmethod
+    def simulate(self, signal: Array, rng: np.random.Generator) -> Array:
+        """A response that follows the signal with some noise, for the solver battery."""
 
     @property
     def extreme_rows(self) -> Array | None:
@@ -115,7 +167,7 @@ class Loss(ABC):
 
     def level_guess(self) -> Array:
         """A predictor that shows any high level in the response."""
-        return np.broadcast_to(self.baseline(), self.offset.shape)
+        return np.broadcast_to(self.rough_intercept(), self.offset.shape)
 
     @property
     def predictor_size(self) -> Array:
@@ -172,6 +224,10 @@ class Loss(ABC):
     def variance(self, eta: Array) -> Array:
         """The diagonal of the Hessian. A loss whose Hessian is not diagonal overrides the next two as well."""
         raise NotImplementedError
+
+    def hessian_scales(self, eta: Array) -> Array:
+        """The squares of a diagonal L, for which the Hessian is L P L with a projection P."""
+        return self.variance(eta)
 
     def hessian(self, eta: Array) -> Callable[[Array], Array]:
         """The Hessian, as a function of a change of eta."""

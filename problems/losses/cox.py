@@ -16,7 +16,7 @@ from polarfit.problems.losses.base import Epigraph, Loss
 class Cox(Loss):
     """A stage is a distinct time at which events occur. Each observation is at risk up to its own stage."""
 
-    pointwise = False
+    pointwise = is_strictly_convex = is_sum_over_rows = False
     name, latex = (
         "cox",
         r"\sum_{i : \delta_i = 1} \left(\log \sum_{j : t_j \ge t_i} e^{\eta_j} - \eta_i\right)",
@@ -47,12 +47,20 @@ class Cox(Loss):
     def typical_curvature(self) -> float:
         return float(self.events.sum() / self.weights.sum())
 
-    def baseline(self) -> Array:
+    @property
+    def strata(self) -> Array:
+        return self.y[:, 1]
+
+    def rough_intercept(self) -> Array:
         return np.zeros(1)
 
     @staticmethod
     def mean(predictor: Array) -> Array:
         return np.exp(predictor)
+
+    def simulate(self, signal: Array, rng: np.random.Generator) -> Array:
+        eta = signal / signal.std()
+        return np.c_[np.ceil(10 * rng.exponential(np.exp(eta.mean() - eta))), rng.random(len(eta)) < 0.8]
 
     def _risks(self, eta: Array) -> tuple[Array, Array, Array]:
         """In risk order: the log risks, the logs of their running sums, and the expected events."""
@@ -79,7 +87,7 @@ class Cox(Loss):
     def held_out_deviance(self, eta: Array, train: Array, test: Array) -> float:
         """What the test rows add to the training rows' deviance (Verweij and van Houwelingen)."""
         parts = [
-            (Cox(self.y[rows], self.weights[rows], self.offset[rows]), eta[rows])
+            (self.on(self.y[rows], self.weights[rows], self.offset[rows]), eta[rows])
             for rows in (np.r_[train, test], train)
         ]
         with_test, without = (loss.deviances(at).sum() for loss, at in parts)

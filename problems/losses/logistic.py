@@ -22,6 +22,7 @@ def _are_proportions(levels: Any) -> bool:
 
 class Logistic(Loss):
     name, latex = "logistic", r"\sum_i \left(\log(1 + e^{\eta_i}) - y_i \eta_i\right)"
+    takes_classes = True
     divergence = "the classes are separable by variables that the penalty leaves free"
 
     def read(self, y: Any) -> Array:
@@ -42,10 +43,13 @@ class Logistic(Loss):
     def typical_curvature(self) -> float:
         return float(self.average[0] * (1 - self.average[0]))
 
-    def baseline(self) -> Array:
+    def rough_intercept(self) -> Array:
         return logit(self.average) - self.offset.mean()
 
     mean = staticmethod(expit)
+
+    def simulate(self, signal: Array, rng: np.random.Generator) -> Array:
+        return (rng.random(len(signal)) < expit(signal / signal.std())).astype(float)
 
     def terms(self, eta: Array) -> Array:
         full = eta + self.offset

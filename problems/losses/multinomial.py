@@ -14,7 +14,8 @@ from polarfit.problems.losses.base import Epigraph, Loss, read_classes
 
 
 class Multinomial(Loss):
-    pointwise, ignores_common_shift = False, True
+    pointwise = is_strictly_convex = False
+    ignores_common_shift = takes_classes = True
     name, latex = "multinomial", r"\sum_i \left(\log \sum_k e^{\eta_{ik}} - \eta_{i y_i}\right)"
     divergence = "the classes are separable by variables that the penalty leaves free"
     is_vector = False
@@ -38,12 +39,15 @@ class Multinomial(Loss):
     def typical_curvature(self) -> float:
         return float(np.mean(self.average * (1 - self.average)))
 
-    def baseline(self) -> Array:
+    def rough_intercept(self) -> Array:
         return np.log(self.average) - self.offset.mean(axis=0)
 
     @staticmethod
     def mean(predictor: Array) -> Array:
         return softmax(predictor, axis=1)
+
+    def simulate(self, signal: Array, rng: np.random.Generator) -> Array:
+        return 3 * np.argsort(np.argsort(signal / signal.std() + 2 * rng.normal(size=len(signal)))) // len(signal)
 
     def terms(self, eta: Array) -> Array:
         full = eta + self.offset
@@ -58,6 +62,9 @@ class Multinomial(Loss):
     def variance(self, eta: Array) -> Array:
         probabilities = self.mean(eta + self.offset)
         return self.w * probabilities * (1 - probabilities)
+
+    def hessian_scales(self, eta: Array) -> Array:
+        return self.w * self.mean(eta + self.offset)
 
     def hessian(self, eta: Array) -> Callable[[Array], Array]:
         probabilities = self.mean(eta + self.offset)

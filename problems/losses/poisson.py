@@ -12,6 +12,7 @@ from polarfit.problems.losses.base import Epigraph, Loss, one_column
 
 class Poisson(Loss):
     name, latex = "poisson", r"\sum_i \left(e^{\eta_i} - y_i \eta_i\right)"
+    takes_counts = True
     divergence = "variables that the penalty leaves free separate some zero counts, whose means fall to 0"
 
     def read(self, y: Any) -> Array:
@@ -24,7 +25,7 @@ class Poisson(Loss):
     def typical_curvature(self) -> float:
         return float(self.average[0]) or 1.0
 
-    def baseline(self) -> Array:
+    def rough_intercept(self) -> Array:
         if not self.average[0]:
             raise ValueError("y is all zero, so the intercept is unbounded below and a minimizer does not exist")
         return np.log(self.weights @ self.y) - logsumexp(self.offset, b=self.w)
@@ -35,6 +36,10 @@ class Poisson(Loss):
     @staticmethod
     def mean(predictor: Array) -> Array:
         return np.exp(predictor)
+
+    def simulate(self, signal: Array, rng: np.random.Generator) -> Array:
+        eta = signal / signal.std()
+        return rng.poisson(np.exp(0.5 + 0.5 * (eta - eta.mean()))).astype(float)
 
     def terms(self, eta: Array) -> Array:
         return (self.variance(eta) - self.w * self.y * (eta + self.offset))[:, 0]

@@ -1,34 +1,20 @@
 """Least squares, for a vector or a matrix response."""
 
-from typing import Any, Self
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, Matrix, as_array, largest
+from polarfit.penalties.arrays import Array, Matrix
 from polarfit.penalties.outliers import outlying
-from polarfit.problems.losses.base import Epigraph, Loss
+from polarfit.problems.losses.base import Epigraph
+from polarfit.problems.losses.location import Location
 
 
-class Squared(Loss):
+class Squared(Location):
     name, latex = "squared", r"\tfrac12 \|y - \eta\|^2"
     typical_curvature, is_quadratic = 1.0, True
-
-    def read(self, y: Any) -> Array:
-        values = as_array(y, "y")
-        if values.ndim > 2 or not values.size:
-            raise ValueError(
-                f"y must be a vector, or a matrix with a column for each task, but has shape {values.shape}"
-            )
-        if largest(values) > 1e150:
-            raise ValueError("y has entries so large that their squares overflow; rescale it")
-        self.is_vector = values.size == len(values)
-        return values.reshape(len(values), -1)
-
-    def __init__(self, y: Any, weights: Array, offset: Any = None) -> None:
-        super().__init__(y, weights, offset)
-        self.target = self.y if offset is None else self.y - self.offset
 
     def baseline(self) -> Array:
         # The mean of the differences from one entry is exact for a constant response.
@@ -44,22 +30,6 @@ class Squared(Loss):
         if (extreme := self.extreme_rows) is None:
             return self.baseline()
         return np.average(self.target[~extreme], axis=0, weights=self.weights[~extreme])
-
-    def level_guess(self) -> Array:
-        return self.target
-
-    @property
-    def predictor_size(self) -> Array:
-        return np.abs(self.target)
-
-    def shifted(self, level: Array) -> Self:
-        moved = super().shifted(level)
-        moved.target = self.target - level
-        return moved
-
-    @staticmethod
-    def mean(predictor: Array) -> Array:
-        return predictor
 
     def terms(self, eta: Array) -> Array:
         return 0.5 * np.einsum("ij,ij->i", self.residual(eta), self.target - eta)

@@ -1,5 +1,6 @@
 """Matrix completion."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -16,13 +17,17 @@ from polarfit.penalties.named.coordinates import nuclear_norm
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sizes import MOST_UNKNOWNS, check_dense
 from polarfit.penalties.solver.certificate import Certificate
-from polarfit.penalties.solver.witness import Witness
-from polarfit.problems.data import labelled
-from polarfit.problems.engines.finishing import certified, finish
+from polarfit.problems.data.tables import labelled
+from polarfit.problems.engines.base import Candidate, Engine, Task
 from polarfit.problems.engines.matrices import soft_impute
+from polarfit.problems.engines.table import CONIC
 from polarfit.problems.fit import Fit
+from polarfit.problems.fitting import fits
 from polarfit.problems.problem import Problem
 from polarfit.problems.results import Result
+
+# The certificate is tried on this many estimates, each more accurate than the last.
+_TRIES = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,14 +87,14 @@ def _observed(Y: Any) -> tuple[tuple[int, int], Array, Array]:
 
 def _by_soft_impute(problem: Problem, shape: tuple[int, int], positions: Array, values: Array, lam: float) -> Fit:
     """Singular values close to lam settle after the steps look small, so the certificate decides when to stop."""
-    program = problem.program.at(lam)
-    for estimate in islice(soft_impute(shape, positions, values, lam), 5):
-        point = problem.point_at(estimate.ravel())
-        if (witness := Witness(program, program.from_natural(point))).certificate.ok:
-            break
-    if witness.certificate.ok or problem.p > LARGEST_FACE:
-        return certified(problem, lam, "soft_impute", witness)
-    return finish(problem, lam, "soft_impute", point)
+
+    def points(_: Task) -> Iterator[Candidate]:
+        for count, estimate in enumerate(islice(soft_impute(shape, positions, values, lam), _TRIES), 1):
+            point = problem.program.point_at(estimate.ravel())
+            yield Candidate(*point, iterations=count, on_face=True, last=count == _TRIES)
+
+    fallback = (CONIC,) if problem.p <= LARGEST_FACE else ()
+    return fits(problem, np.array([lam]), (Engine("soft_impute", bool, points, exact=True), *fallback))[0]
 
 
 def complete_matrix(Y: Any, lam: float, K: ConvexSet | None = None) -> CompletedMatrix:
@@ -109,7 +114,7 @@ def complete_matrix(Y: Any, lam: float, K: ConvexSet | None = None) -> Completed
     check_dense(*shape, "complete_matrix", "complete fewer rows or columns at a time", MOST_UNKNOWNS)
     selection = Triplets.picking(positions, shape[0] * shape[1]).tocsr()
     problem = Problem(selection, values, K or nuclear_norm(shape))
-    if K is None and as_scale(lam, "lam") and not problem.form.C.has_small_faces:
+    if K is None and as_scale(lam, "lam") and not problem.program.form.C.has_small_faces:
         fit = _by_soft_impute(problem, shape, positions, values, float(lam))
     else:
         fit = problem.solve(lam)

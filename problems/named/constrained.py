@@ -17,7 +17,7 @@ from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.solver.queries import fixed_last
 from polarfit.penalties.solver.smooth import Linear
 from polarfit.penalties.solver.solve import solve_certified
-from polarfit.problems.data import new_rows, read_matrix
+from polarfit.problems.data.tables import new_rows, read_matrix
 from polarfit.problems.problem import Problem
 from polarfit.problems.results import Result
 
@@ -57,16 +57,16 @@ def _read(X: Any, y: Any, K: ConvexSet | None) -> Problem:
 
 def _minimize_penalty(problem: Problem, constraints: Homogeneous, name: str, infeasible: str) -> ConstrainedFit:
     p = problem.p
-    parts = [problem.form.lowered().on(np.arange(p), p + 1), lower_constraints(p, constraints)]
-    nothing = Linear(np.zeros(p), problem.objective.units)
+    parts = [problem.program.form.lowered().on(np.arange(p), p + 1), lower_constraints(p, constraints)]
+    nothing = Linear(np.zeros(p), problem.program.objective.units)
     try:
         witness = solve_certified(fixed_last(Lowered.combine(parts, side_by_side=False), nothing, 1.0)[0], name)
     except NoMinimizerError:
         raise NoMinimizerError(f"{name} is infeasible: {infeasible}", infeasible=True) from None
-    coef, certificate = problem.coefficients(witness.natural.x), witness.certificate
+    coef, certificate = problem.program.coefficients(witness.natural.x), witness.certificate
     fitted = frozen(problem.X @ coef)
     residual = frozen(problem.y - fitted)
-    return ConstrainedFit(problem.label(coef, "coef"), fitted, residual, certificate.objective, certificate)
+    return ConstrainedFit(problem.axes.label(coef, "coef"), fitted, residual, certificate.objective, certificate)
 
 
 def basis_pursuit(X: Any, y: Any, K: ConvexSet | None = None, noise: float = 0.0) -> ConstrainedFit:
@@ -76,7 +76,7 @@ def basis_pursuit(X: Any, y: Any, K: ConvexSet | None = None, noise: float = 0.0
     array([0., 2.])
     """
     problem, noise = _read(X, y, K), as_scale(noise, "noise")
-    X, y = problem.X, problem.levelled_loss.target[:, 0]
+    X, y = problem.X, problem.program.levelled_loss.target[:, 0]
     least = float(np.linalg.norm(problem.solve(0).residual))
     infeasible = f"no allowed b has ||y - X b|| <= {noise:g}; the least is {least:.6g}, so raise noise="
     if least > noise + 1e-11 * np.linalg.norm(y):
@@ -101,8 +101,8 @@ def dantzig_selector(X: Any, y: Any, lam: float, K: ConvexSet | None = None) -> 
     def constraints(b: cp.Expression, one: cp.Expression) -> list[cp.Constraint]:
         residual = cp.Variable(problem.n)
         return [
-            residual == one * problem.levelled_loss.target[:, 0] - problem.X @ b,
-            *problem.form.constraints(problem.X.T @ residual, lam * one),
+            residual == one * problem.program.levelled_loss.target[:, 0] - problem.X @ b,
+            *problem.program.form.constraints(problem.X.T @ residual, lam * one),
         ]
 
     return _minimize_penalty(problem, constraints, "the Dantzig selector", "no allowed b has X'r in lam * K")

@@ -13,8 +13,8 @@ from polarfit.penalties.labels import read
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sizes import MOST_DENSE, dense_within_limit
 from polarfit.penalties.solver.certificate import Certificate
-from polarfit.problems.data import check_rows, column_labels, labelled, read_matrix
-from polarfit.problems.design import Design
+from polarfit.problems.data.design import Design
+from polarfit.problems.data.tables import check_rows, column_labels, labelled, read_matrix
 from polarfit.problems.named.half_step import HalfStep
 from polarfit.problems.results import Result
 

@@ -13,8 +13,9 @@ from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.custom import from_support
 from polarfit.penalties.sizes import MOST_DENSE, check_dense
 from polarfit.penalties.solver.certificate import Certificate
-from polarfit.problems.data import check_rows, column_labels, labelled, names, new_rows, read_matrix
+from polarfit.problems.data.tables import check_rows, column_labels, labelled, names, new_rows, read_matrix
 from polarfit.problems.fit import Fit
+from polarfit.problems.losses import Loss, as_loss
 from polarfit.problems.problem import Problem
 from polarfit.problems.results import Result, class_facts
 
@@ -100,7 +101,9 @@ class HierarchicalFit(Result):
         return {"lam": self.fit.lam, **counts, "objective": self.objective, "certificate": self.certificate}
 
 
-def hierarchical_lasso(X: Any, y: Any, lam: float, strong: bool = True, loss: str = "squared") -> HierarchicalFit:
+def hierarchical_lasso(
+    X: Any, y: Any, lam: float, strong: bool = True, loss: str | Loss = "squared"
+) -> HierarchicalFit:
     """minimize loss + lam * sum_j max(abs(b_j), sum_k abs(T_jk)) + (lam / 2) * sum_jk abs(T_jk), with an intercept.
 
     b holds the main effects, and T, with a zero diagonal, the interactions of the centred columns. A row of T
@@ -120,7 +123,7 @@ def hierarchical_lasso(X: Any, y: Any, lam: float, strong: bool = True, loss: st
         raise ValueError(f"hierarchical_lasso takes from 2 to {MOST_VARIABLES} columns, but X has {p}")
     data = dense(data)
     means = data.mean(axis=0)
-    problem = Problem(_features(data, means, strong), y, _penalty(p, strong), loss, intercept=loss != "cox")
+    problem = Problem(_features(data, means, strong), y, _penalty(p, strong), loss, as_loss(loss).allows_intercept)
     if not problem.loss.is_vector:
         raise ValueError("hierarchical_lasso takes one response, or two classes")
     fit, T = problem.solve(lam), np.zeros((p, p))

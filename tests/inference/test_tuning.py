@@ -52,7 +52,9 @@ def test_approximate_leave_one_out(loss):
     exact, approximate = (
         pf.tune(problem, lams=[0.05], **how).curve[0] for how in ({"cv": LeaveOneOut()}, {"criterion": "loo"})
     )
-    in_sample = problem.objective.loss.deviances(problem.objective.predictor(problem.solve(0.05).x)).mean()
+    in_sample = problem.program.objective.loss.deviances(
+        problem.program.objective.predictor(problem.solve(0.05).x)
+    ).mean()
     assert abs(approximate - exact) < 0.12 * (exact - in_sample)
 
 

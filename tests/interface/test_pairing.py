@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 
 import polarfit as pf
+from polarfit.problems.specification import reweighted
 
 rng = np.random.default_rng(0)
 NAMES, CLASSES = list("dacb"), list("uvw")
@@ -126,7 +127,12 @@ def test_ordered_categories_keep_their_order(kind):
     two, three, rows = 2 * (y > 0), np.digitize(y, [-1, 1]), np.arange(30)
     for codes, loss in [(three, "multinomial"), (two, "logistic")]:
         problem, coded = (pf.Problem(X, given, pf.lasso(4), loss) for given in (ORDERED[kind](codes), codes))
-        for derive in (lambda P: P, lambda P: P.on_rows(rows), lambda P: P.replace(rows), lambda P: P.replace(y=P.y)):
+        for derive in (
+            lambda P: P,
+            lambda P: reweighted(P, rows),
+            lambda P: P.replace(rows),
+            lambda P: P.replace(y=P.y),
+        ):
             np.testing.assert_allclose(derive(problem).solve(2).coef, derive(coded).solve(2).coef)
     assert "positive_class='high'" in repr(problem.solve(2))
     assert pf.ordered_test(y, ORDERED[kind](three), 9).statistic == pf.ordered_test(y, three, 9).statistic

@@ -14,6 +14,7 @@ from scipy.special import expit
 from test_losses import LOSSES, P, make
 
 import polarfit as pf
+from polarfit.problems.engines import driver, general
 
 EDGES = np.random.default_rng(0).permuted(np.tile(np.arange(120), (150, 1)), axis=1)[:, :2]
 
@@ -26,13 +27,11 @@ def rng():
 @pytest.fixture
 def no_rescue(monkeypatch):
     """The engine must get there by itself, since the polish would hide its faults."""
-    from polarfit.problems.engines import finishing
-
-    monkeypatch.setattr(finishing, "polish", None)
+    monkeypatch.setattr(driver, "polish", None)
 
 
-def assert_matches_cvxpy(fit, method):
-    assert fit.method == method
+def assert_matches_cvxpy(fit):
+    assert fit.attempts.certified.all(), fit.attempts  # no engine needed another to take over
     assert_certified(fit)
     np.testing.assert_allclose(fit.fitted, fit.problem.solve(fit.lam, "cvxpy").fitted, atol=1e-9)
 
@@ -41,7 +40,7 @@ def assert_matches_cvxpy(fit, method):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_first_order_methods_converge_by_themselves(loss, method):
     fit = make(loss, pf.group_lasso([0, 1, 0, 1, 2, 3]), options=True).solve(0.3, method, record=True)
-    assert_matches_cvxpy(fit, method)
+    assert_matches_cvxpy(fit)
     assert fit.history.gaps[-1] < 1e-9 * fit.history.gaps[0]
     np.testing.assert_allclose(fit.history.iterates[-1], fit.coef, atol=1e-5)
 
@@ -70,8 +69,8 @@ def test_plain_iteration_descends_and_acceleration_is_faster(rng):
 )
 def test_composed_proximal_operators(K, rng):
     y = 3 * rng.normal(size=P)
-    np.testing.assert_allclose(pf.Problem(None, y, K).prox_plan.prox(y, 0.7)[0], K.prox(y, 0.7), atol=1e-12)
-    assert_matches_cvxpy(make("logistic", K).solve(1, "proximal"), "proximal")
+    np.testing.assert_allclose(pf.Problem(None, y, K).program.prox_plan.prox(y, 0.7)[0], K.prox(y, 0.7), atol=1e-12)
+    assert_matches_cvxpy(make("logistic", K).solve(1, "proximal"))
 
 
 @pytest.mark.parametrize(
@@ -114,7 +113,7 @@ def test_product_paths(rng, n, p, density, loss, size):
 )
 def test_fused_regression(rng, K):
     for fit in pf.Problem(*regression(120, rng, rows=40), K, intercept=True).path([30, 3, 0.3]):
-        assert_matches_cvxpy(fit, "runs")
+        assert_matches_cvxpy(fit)
 
 
 @pytest.mark.parametrize("n", [20_000, 20_011])
@@ -125,7 +124,7 @@ def test_long_signals_with_few_jumps(rng, n, noise):
     y[n - n % 16 + 3 :] += 50
     for fit in pf.Problem(None, y, pf.fused_lasso(n)).path([1e5, 2000, 300, 80]):
         pull, jumps = np.cumsum(fit.coef - y) / fit.lam, np.diff(fit.coef)
-        assert fit.method == "chain"
+        assert fit.attempts.certified.all()
         assert abs(pull[-1]) < 1e-10
         assert np.abs(pull).max() < 1 + 1e-10
         np.testing.assert_allclose(pull[:-1][jumps != 0], np.sign(jumps[jumps != 0]), atol=1e-10)
@@ -135,38 +134,35 @@ def test_long_signals_with_few_jumps(rng, n, noise):
 def test_a_high_level_only_shifts_a_signal(rng, K):
     y = (np.arange(500) / 100 + rng.normal(size=500) + 1e8) - 1e8
     low, high = (pf.Problem(None, y + level, K).solve(3) for level in (0, 1e8))
-    assert high.witness().certificate.ok
+    assert high.solution.witness().certificate.ok
     np.testing.assert_allclose(high.coef - 1e8, low.coef, rtol=0, atol=np.spacing(1e8))
     np.testing.assert_allclose(high.residual, low.residual, atol=1e-13)
 
 
 @pytest.mark.parametrize(
-    ("K", "method"),
+    "K",
     [
-        (pf.fused_lasso(120), "chain"),
-        (pf.nearly_isotonic(120), "chain"),
-        (pf.isotonic(120, increasing=False), "chain"),
-        (pf.trend_filter(120, 1, np.arange(120) ** 1.5), "knots"),
-        (pf.trend_filter(120, 3), "banded"),
-        (pf.total_variation((10, 12)), "cuts"),
-        (pf.total_variation((4, 5, 6)), "cuts"),
-        (pf.graph_fused_lasso(EDGES, 120, weights=np.arange(len(EDGES)) % 4), "cuts"),
-        (
-            pf.Box(np.zeros(len(EDGES)), np.inf).compose(2.5 * (np.eye(120)[EDGES[:, 0]] - np.eye(120)[EDGES[:, 1]])),
-            "cuts",
-        ),
-        (pf.total_variation((10, 12), isotropic=True), "newton"),
-        (pf.total_variation((10, 12)) + pf.lasso(120) / 5, "cuts"),
-        (pf.total_variation((10, 12)) + pf.lasso(120, np.linspace(0, 1, 120)), "newton"),
-        (pf.lasso(120) + pf.fused_lasso(120), "prox"),
+        pf.fused_lasso(120),
+        pf.nearly_isotonic(120),
+        pf.isotonic(120, increasing=False),
+        pf.trend_filter(120, 1, np.arange(120) ** 1.5),
+        pf.trend_filter(120, 3),
+        pf.total_variation((10, 12)),
+        pf.total_variation((4, 5, 6)),
+        pf.graph_fused_lasso(EDGES, 120, weights=np.arange(len(EDGES)) % 4),
+        pf.Box(np.zeros(len(EDGES)), np.inf).compose(2.5 * (np.eye(120)[EDGES[:, 0]] - np.eye(120)[EDGES[:, 1]])),
+        pf.total_variation((10, 12), isotropic=True),
+        pf.total_variation((10, 12)) + pf.lasso(120) / 5,
+        pf.total_variation((10, 12)) + pf.lasso(120, np.linspace(0, 1, 120)),
+        pf.lasso(120) + pf.fused_lasso(120),
     ],
     ids=repr,
 )
 @pytest.mark.parametrize("tied", [False, True])
-def test_denoising(rng, K, method, tied):
+def test_denoising(rng, K, tied):
     y = np.sin(np.arange(120) / 9) + rng.normal(size=120)
     for fit in pf.Problem(None, y.round() if tied else y, K).path([1e4, 20, 0.5, 1e-3]):
-        assert_matches_cvxpy(fit, method)
+        assert_matches_cvxpy(fit)
         expected = pf.degrees_of_freedom(fit.problem.solve(fit.lam, "cvxpy"))
         assert pf.degrees_of_freedom(fit) == pytest.approx(expected, rel=1e-11)
 
@@ -235,7 +231,7 @@ def test_a_trend_under_a_design(order, options):
         X, X @ np.sin(np.arange(120) / 15) + rng.normal(size=90), pf.trend_filter(120, order), **options
     )
     for fit in problem.path(problem.grid(3, 1e-4)):
-        assert_matches_cvxpy(fit, "differences")
+        assert_matches_cvxpy(fit)
 
 
 GROUPS = np.arange(0, 596, 4)[:, None] + np.arange(8)
@@ -243,9 +239,7 @@ GROUPS = np.arange(0, 596, 4)[:, None] + np.arange(8)
 
 @pytest.fixture
 def no_conic_solver(monkeypatch):
-    from polarfit.problems.engines import finishing
-
-    monkeypatch.setattr(finishing, "solve_primal", None)
+    monkeypatch.setattr(general, "solve_primal", None)
     return monkeypatch.undo
 
 
@@ -268,7 +262,7 @@ def test_sets_without_a_prox(rng, K, rows, options, layout, no_conic_solver):
     fits = pf.Problem(layout(X), y > 0 if options.get("loss") == "logistic" else y, K, **options).path([2, 0.5, 0.1])
     no_conic_solver()
     for fit in fits:
-        assert_matches_cvxpy(fit, "newton")
+        assert_matches_cvxpy(fit)
 
 
 @pytest.mark.parametrize("isotropic", [False, True])
@@ -333,7 +327,7 @@ def test_a_large_sparse_group_lasso(rng, loss):
         moved = fit.coef + (y - (expit(eta) if loss == "logistic" else eta)) @ X
         moved = (moved - np.clip(moved, -fit.lam, fit.lam)).reshape(-1, 5)
         moved *= 1 - fit.lam / np.maximum(np.linalg.norm(moved, axis=1, keepdims=True), fit.lam)
-        assert fit.method == "proximal"
+        assert fit.attempts.certified.all()
         np.testing.assert_allclose(fit.coef, moved.ravel(), atol=1e-10)
 
 
@@ -352,4 +346,4 @@ def test_splitting_serves_other_factors(rng, no_conic_solver):
     problem = pf.Problem(*regression(40, rng, rows=60), pf.slope(np.linspace(2, 1, 40)) + pf.fused_lasso(40))
     fit = problem.solve(1)
     no_conic_solver()
-    assert_matches_cvxpy(fit, "newton")
+    assert_matches_cvxpy(fit)

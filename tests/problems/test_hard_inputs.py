@@ -147,7 +147,7 @@ def test_uniqueness(X, K, lam, unique, method):
 def test_interpolation_at_lam_0_stays_bounded(K, method):
     for X in np.random.default_rng(0).normal(size=(6, 15, 60)):
         problem = pf.Problem(X, X[:, :10].sum(axis=1), K)
-        fit = problem.solve(0, method if problem.blocks or method != "coordinate" else "auto")
+        fit = problem.solve(0, method if problem.program.blocks or method != "coordinate" else "auto")
         np.testing.assert_allclose(X @ fit.coef, problem.y, atol=1e-10)
 
 

@@ -74,7 +74,7 @@ def test_duality_and_certificate(loss, name, options):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_against_a_hand_written_model(loss):
     problem = make(loss, pf.lasso(P), options=True).replace(standardize=False)
-    b, b0 = cp.Variable(problem.coef_shape), cp.Variable((1, *problem.coef_shape[1:]))
+    b, b0 = cp.Variable(problem.program.coef_shape), cp.Variable((1, *problem.program.coef_shape[1:]))
     eta = problem.X @ b + np.ones((N, 1)) @ b0
     eta = eta + problem.loss.offset.reshape(eta.shape)
     model = solved(cp.Minimize(by_hand(problem, eta) + 2 * cp.sum(cp.abs(b)) + 0.25 * cp.sum_squares(b)))

@@ -8,6 +8,7 @@ import pytest
 from sklearn.base import clone
 
 import polarfit as pf
+from polarfit.problems.specification import reweighted
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(40, 4))
@@ -74,7 +75,7 @@ TREES = {
 def test_the_pilot_is_in_the_units_of_X(name):
     units, rows = np.array([1, 100, 0.01, 7]), np.arange(25)
     problem = pf.Problem(X * units, y, TREES[name](PILOT / units), standardize=True)
-    for derived, at in [(problem.replace(ridge=0), slice(None)), (problem.on_rows(rows).with_ridge(0), rows)]:
+    for derived, at in [(problem.replace(ridge=0), slice(None)), (reweighted(problem, rows).replace(ridge=0), rows)]:
         norms = np.linalg.norm(X[at], axis=0)
         by_hand = pf.Problem(X[at] / norms, y[at], TREES[name](PILOT * norms)).solve(2)
         fit = derived.solve(2)
@@ -90,7 +91,7 @@ def test_a_pilot_that_mixes_units_is_refused():
 
 
 def test_a_mark_survives_derived_problems_and_sets():
-    marked = PROBLEM._marked("the model came from y").replace(K=pf.Ball(4)).with_ridge(1).on_rows(np.arange(9))
+    marked = PROBLEM._marked("the model came from y").replace(K=pf.Ball(4)).replace(ridge=1).on_rows(np.arange(9))
     assert marked.solve(1).chosen_from_y == "the model came from y"
     assert ((pf.lasso(4) + pf.Ball(4))._marked("a face") + pf.lasso(4)).polar().chosen_from_y == "a face"
     assert PROBLEM.chosen_from_y is None

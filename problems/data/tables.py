@@ -1,6 +1,6 @@
 """Read a user's tables into checked arrays, and put their labels back on results."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -77,3 +77,28 @@ def labelled(values: Array, rows: Any, columns: Any = None, name: str | None = N
 
 def names(labels: pd.Index | None, indices: Any) -> Any:
     return np.asarray(indices, dtype=int) if labels is None else labels[np.asarray(indices, dtype=int)]
+
+
+class Axes(NamedTuple):
+    """A problem's labels, each None where the data have none, and its number of outputs."""
+
+    rows: pd.Index | None
+    variables: pd.Index | None
+    tasks: pd.Index | None
+    classes: Array | None
+    output_count: int
+
+    @property
+    def outputs(self) -> pd.Index:
+        if self.classes is not None:
+            return pd.Index(self.classes)
+        return pd.RangeIndex(self.output_count) if self.tasks is None else self.tasks
+
+    @property
+    def named_outputs(self) -> pd.Index | None:
+        """The labels of several outputs, if they have any."""
+        return self.tasks if self.classes is None or self.output_count == 1 else self.outputs
+
+    def label(self, values: Array, name: str) -> Any:
+        """Values with a row for each variable."""
+        return labelled(values, self.variables, None if values.ndim == 1 else self.outputs, name)

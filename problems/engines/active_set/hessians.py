@@ -12,7 +12,7 @@ from polarfit.penalties.linalg.saddle import cholesky
 from polarfit.problems.engines.kernels import active_set, sweeps
 
 if TYPE_CHECKING:
-    from polarfit.problems.engines.working_set import WorkingSet
+    from polarfit.problems.engines.active_set.subproblem import Subproblem
 
 
 class Factored:
@@ -57,7 +57,7 @@ class Factored:
 class RadialModel:
     """The exact Hessian at one point, along one ray in each block. For the lasso that is all of it."""
 
-    def __init__(self, working: WorkingSet, rays: Array) -> None:
+    def __init__(self, working: Subproblem, rays: Array) -> None:
         self.working, self.eta, self.rays = working, working.eta, rays[:0]
         self.whitened: Matrix = None
         self.ridge_level = working.ridge_level
@@ -122,7 +122,7 @@ class RadialModel:
 class CoordinateModel:
     """The loss's Hessian by its diagonal, solved by coordinate descent. It stays sparse at any size."""
 
-    def __init__(self, working: WorkingSet, count: int = 6) -> None:
+    def __init__(self, working: Subproblem, count: int = 6) -> None:
         self.working, self.count = working, count
         self._key: tuple[int, Array | None] = (0, None)
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from polarfit.penalties.arrays import Array, Matrix, dense, frozen, scale_rows
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.outliers import outliers_by_column
+from polarfit.problems.losses.base import Loss
 
 # The magnitudes of the columns are taken in slices of this many entries, so that no second copy of X is held.
 _SLICE = 1_000_000
@@ -76,6 +77,22 @@ class Design:
             self.centre = (usual := self.weights * ~self.extreme_rows) @ self.stored / usual.sum()
         self.norms = norms / self.scale
         return lopsided
+
+    @property
+    def entries(self) -> int:
+        """The number of stored entries, which is what a product costs."""
+        return int(self.stored.size)
+
+    def take(self, columns: Array) -> "Design":
+        """Some of the working columns, with the same centres and scales."""
+        part = copy.copy(self)
+        part.__dict__.pop("_absolute", None)
+        part.stored, part.width, part.is_identity = self.stored[:, columns], len(columns), False
+        for name in ("shift", "means", "scale", "norms"):
+            setattr(part, name, getattr(self, name)[columns])
+        part.centre = part.means if self.centre is self.means else self.centre[columns]
+        part.outliers = {new: self.outliers[old] for new, old in enumerate(columns.tolist()) if old in self.outliers}
+        return part
 
     def find_outliers(self) -> dict[int, Array]:
         return outliers_by_column(self.stored, self.weights, _weighted_squares(self.stored, self.weights))
@@ -165,7 +182,8 @@ class Design:
         if self.is_identity:
             total = sizes[which]
         elif self.is_sparse or (isinstance(which, slice) and self._absolute is not None):
-            total = self._absolute.T @ sizes if isinstance(which, slice) else self._absolute[:, which].T @ sizes
+            assert self._absolute is not None
+            total = (self._absolute if isinstance(which, slice) else self._absolute[:, which]).T @ sizes
         else:
             parts = [part.T @ sizes for _, part in self._magnitudes(np.arange(self.width)[which])]
             total = np.vstack([*parts, sizes[:0]])
@@ -180,3 +198,9 @@ class Design:
         if self.standardize:
             chosen /= self.scale[which]
         return chosen
+
+
+def design_for(X: Matrix, loss: Loss, intercept: bool, standardize: bool) -> Design:
+    """A loss from which a constant cancels is centred like one with an intercept."""
+    centred, extreme_rows = intercept or not loss.allows_intercept, loss.extreme_rows if intercept else None
+    return Design(X, loss.weights, centred, standardize, not loss.is_quadratic, extreme_rows)

@@ -4,20 +4,18 @@ Any b is a sum of constants on runs, one for each stretch of a level set, and it
 theirs. The proximal operator shows which runs are worth adding.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from polarfit.penalties.arrays import Array, times
-from polarfit.penalties.prox.plan import Plan
-from polarfit.penalties.solver.program import Point
-from polarfit.problems.engines.models import Factored
+from polarfit.problems.engines.active_set.hessians import Factored
+from polarfit.problems.engines.base import Candidate, Task, along_path
 
-if TYPE_CHECKING:
-    from polarfit.problems.problem import Problem
+# Rounds of new runs at one lam. A path needs two or three.
+_MOST_ROUNDS = 200
+# The round-off of X'r, as a share of the norms of the column and of y.
+_ROUND_OFF = 1e-14
 
 
 def _runs(values: Array) -> Array:
@@ -26,38 +24,40 @@ def _runs(values: Array) -> Array:
     return np.array([cuts[:-1], cuts[1:]])[:, values[cuts[:-1]] != 0]
 
 
-def fused_path(problem: Problem, plan: Plan, lams: Array) -> Iterator[Point]:
-    assert plan.chain is not None
-    X, y = problem.least_squares_data("this engine")
-    p, sums = problem.p, np.vstack([np.zeros(len(y)), np.cumsum(X.T, axis=0)])
+@along_path
+def points(task: Task) -> Iterator[Candidate]:
+    program, plan = task.program, task.program.prox_plan
+    assert plan is not None and plan.chain is not None
+    X, y = program.least_squares_data("this engine")
+    p, sums = program.p, np.vstack([np.zeros(len(y)), np.cumsum(X.T, axis=0)])
     steps, (least, most) = np.pad(plan.chain, ((0, 0), (1, 1))), plan.each
-    stiffness, size = np.vdot(X, X) / p or 1.0, np.sqrt(y @ y)
+    L, size = np.vdot(X, X) / p or 1.0, np.sqrt(y @ y)
     runs, heights, columns, b = np.zeros((2, 0), dtype=np.intp), np.zeros(0), np.zeros((0, len(y))), np.zeros(p)
-    for lam in lams.tolist():
+    for lam in task.lams.tolist():
         alive = heights != 0
         runs, heights, columns = runs[:, alive], heights[alive], columns[alive]
         factored, known = Factored(columns @ columns.T), set((runs[0] * (p + 1) + runs[1]).tolist())
-        for attempt in range(200):
+        for attempt in range(_MOST_ROUNDS):
             starts, ends = runs
             lower = times(lam, (ends - starts) * least + steps[0, starts] - steps[1, ends])
             upper = times(lam, (ends - starts) * most + steps[1, starts] - steps[0, ends])
-            tolerance = 1e-14 * size * np.sqrt(factored.H.diagonal()[: len(heights)])
+            tolerance = _ROUND_OFF * size * np.sqrt(factored.H.diagonal()[: len(heights)])
             factored.minimize(heights, columns @ (y - heights @ columns), lower, upper, tolerance)
-            force = (y - heights @ columns) @ X
+            descent = (y - heights @ columns) @ X
             # Each stretch between two ends gets one value, so ties are exact, and it is 0 if no run covers it.
             alive = heights != 0
             cuts = np.unique(np.append(runs[:, alive], [0, p]))
             b = np.repeat(
                 heights[alive] @ ((starts[alive, None] <= cuts[:-1]) & (cuts[:-1] < ends[alive, None])), np.diff(cuts)
             )
-            stepped, v = plan.prox(force + stiffness * b, lam)
-            move = stepped - stiffness * b
-            move[np.abs(move) <= 1e-13 * size * np.sqrt(stiffness)] = 0
+            stepped, v = plan.prox(descent + L * b, lam)
+            move = stepped - L * b
+            move[np.abs(move) <= 10 * _ROUND_OFF * size * np.sqrt(L)] = 0
             if not move.any():
                 break
             found = np.hstack([_runs(stepped * (move != 0)), _runs(np.sign(move))])
             if attempt % 3 == 2:
-                found = np.hstack([found, _runs(np.sign(plan.prox(force, lam * (1 + 1e-12))[0]))])
+                found = np.hstack([found, _runs(np.sign(plan.prox(descent, lam * (1 + 1e-12))[0]))])
             codes = np.array(list(set((found[0] * (p + 1) + found[1]).tolist()) - known), dtype=np.intp)
             if not len(codes) and attempt % 3 == 2:
                 break
@@ -66,4 +66,4 @@ def fused_path(problem: Problem, plan: Plan, lams: Array) -> Iterator[Point]:
             runs, heights = np.hstack([runs, fresh]), np.append(heights, np.zeros(len(codes)))
             columns = np.vstack([columns, sums[fresh[1]] - sums[fresh[0]]])
             factored.extend(columns[len(columns) - len(codes) :] @ columns.T)
-        yield Point(problem.objective.with_intercept(b[None])[0], v)
+        yield Candidate(program.objective.with_intercept(b[None])[0], v, iterations=attempt + 1, on_face=True)

@@ -12,8 +12,8 @@ from scipy import linalg
 
 from polarfit.penalties.arrays import Array, as_array, as_count, as_scale, as_vector, dense, largest
 from polarfit.penalties.sizes import check_dense
-from polarfit.problems.chunks import moments
-from polarfit.problems.data import column_labels, read_matrix
+from polarfit.problems.data.chunks import moments
+from polarfit.problems.data.tables import column_labels, read_matrix
 
 # A stand-in row is a mean plus a deviation. A deviation under this share of the mean would keep too few digits.
 _LEAST_DEVIATION = 1e-3

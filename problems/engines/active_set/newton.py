@@ -3,9 +3,10 @@
 import numpy as np
 
 from polarfit.penalties.arrays import Array, largest
+from polarfit.problems.engines.active_set.hessians import CoordinateModel, RadialModel
+from polarfit.problems.engines.active_set.subproblem import Subproblem
+from polarfit.problems.engines.base import halvings
 from polarfit.problems.engines.kernels.sweeps import across_rays
-from polarfit.problems.engines.models import CoordinateModel, RadialModel
-from polarfit.problems.engines.working_set import WorkingSet
 
 # Past these numbers of blocks, a dense factor costs more than it saves.
 _MOST_FACTORED = {False: 2500, True: 600}
@@ -16,7 +17,7 @@ _GROWTH_ALLOWANCE, _FINEST_SHARE = 6.0, 0.02
 class BlockNewton:
     """A model step changes which blocks are active. Conjugate gradients then correct for what the model omits."""
 
-    def __init__(self, working: WorkingSet) -> None:
+    def __init__(self, working: Subproblem) -> None:
         self.working = working
         self.model: RadialModel | CoordinateModel | None = None
         # A residual is never known better than to the round-off of y.
@@ -100,7 +101,7 @@ class BlockNewton:
         working, x = self.working, self.working.x
         before = working.value(x, working.eta)
         kinked = working.bounds[0] < working.bounds[1]
-        for length in 0.5 ** np.arange(8 if rays is not None else 40):
+        for length in halvings(8 if rays is not None else 40):
             trial = x + length * step
             if rays is not None:
                 trial[(kinked & (working.along(rays, trial) * working.along(rays, x) <= 0))[working.owner]] = 0

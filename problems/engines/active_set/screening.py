@@ -4,29 +4,20 @@ Three nested sets keep the work down. Newton's method runs on a working set. Its
 a pool of likely blocks at each lam, and against all of X once for several lam.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
-from polarfit.penalties.arrays import Array, largest, times
-from polarfit.problems.engines.block_newton import BlockNewton
-from polarfit.problems.engines.blocks import Blocks, Evaluation, Layout, evaluate, near_bounds
-from polarfit.problems.engines.kernels.single import unit_rows
-from polarfit.problems.engines.models import Factored
-from polarfit.problems.engines.working_set import WorkingSet
+from polarfit.penalties.arrays import Array, times
+from polarfit.problems.engines.active_set.hessians import Factored
+from polarfit.problems.engines.active_set.newton import BlockNewton
+from polarfit.problems.engines.active_set.subproblem import Subproblem
+from polarfit.problems.engines.base import Batch
 from polarfit.problems.objective import Objective
+from polarfit.problems.separable import Blocks, Layout, evaluate, near_bounds
 
+# All of X is checked once for this many lam, which turns products with vectors into one with a matrix.
 _BATCH = 17
-
-
-class Batch(NamedTuple):
-    """A solution for each lam, with their evaluation if it is at hand."""
-
-    lams: Array
-    xs: Array
-    at: Evaluation | None
-    independent: Sequence[bool]
 
 
 def gram_path(
@@ -48,27 +39,16 @@ def gram_path(
 
 
 class _Pool:
-    """The blocks that are screened at every lam. Single precision is enough for that, and halves the traffic."""
+    """The blocks that are screened at every lam."""
 
     def __init__(self, objective: Objective, layout: Layout, blocks: Array) -> None:
         self.blocks, self.layout, k = blocks, layout.subset(blocks), objective.outputs
         self.variables = self.layout.variables
         features, place = np.unique(self.variables // k, return_inverse=True)
-        self._slots, self._norms = place * k + self.variables % k, np.ones(len(self.variables))
-        if objective.design.is_sparse:
-            self._columns = objective.feature_columns(features)
-            return
-        norms = objective.norms[features] + (objective.norms[features] == 0)
-        self._columns, self._norms = np.empty((objective.design.rows, len(features)), np.float32, "F"), norms[place]
-        design, own = objective.design, features[features < objective.design.width]
-        unit_rows(design.stored, own, design.centre[own], 1 / (design.scale[own] * norms[: len(own)]), self._columns.T)
-        self._columns[:, len(own) :] = 1 / norms[len(own) :]  # the intercept
+        self._slots, self._columns = place * k + self.variables % k, objective.feature_columns(features)
 
     def forces(self, residual: Array) -> Array:
-        size = largest(residual) or 1.0
-        return (
-            size * self._norms * (self._columns.T @ (residual / size).astype(self._columns.dtype)).ravel()[self._slots]
-        )
+        return (self._columns.T @ residual).ravel()[self._slots]
 
 
 def _strongest(scores: Array, eligible: Array, count: int) -> Array:
@@ -79,7 +59,7 @@ def _strongest(scores: Array, eligible: Array, count: int) -> Array:
 class ProductPath:
     def __init__(self, objective: Objective, layout: Layout, start: Array | None = None) -> None:
         self.objective, self.layout = objective, layout
-        self.working = WorkingSet(objective, layout)
+        self.working = Subproblem(objective, layout)
         self.newton = BlockNewton(self.working)
         self.history: list[tuple[float, Array]] = []
         self._whole: _Pool | None = None

@@ -1,18 +1,14 @@
 """The iterates of a first-order method, kept for teaching."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from polarfit.penalties.arrays import Array, frozen
 from polarfit.problems.results import Result
-
-if TYPE_CHECKING:
-    from polarfit.problems.fit import Fit
+from polarfit.problems.solution import Solution
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,11 +25,11 @@ class History(Result):
     gaps: Array
 
     @classmethod
-    def of(cls, fit: Fit, xs: list[Array]) -> History:
-        problem, form = fit.problem, fit.problem.form
-        values = np.array([problem.objective.value(x) + fit.lam * form.C.support(form.A @ x[: form.dim]) for x in xs])
-        iterates = np.array([problem.coefficients(x) for x in xs])
-        return cls(frozen(iterates), frozen(values), frozen(np.maximum(values - fit.objective, 0)))
+    def of(cls, solution: Solution, xs: list[Array]) -> Self:
+        program, form, lam = solution.program, solution.program.form, solution.lam
+        values = np.array([program.objective.value(x) + lam * form.C.support(form.A @ x[: form.dim]) for x in xs])
+        iterates = np.array([program.coefficients(x) for x in xs])
+        return cls(frozen(iterates), frozen(values), frozen(np.maximum(values - solution.certificate.objective, 0)))
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame({"objective": self.objectives, "gap": self.gaps}).rename_axis("iteration")

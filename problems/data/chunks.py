@@ -6,7 +6,7 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array, as_array, dense
 from polarfit.penalties.sizes import check_dense
-from polarfit.problems.data import check_rows
+from polarfit.problems.data.tables import check_rows
 
 
 class Moments(NamedTuple):

@@ -1,0 +1,1 @@
+"""The user's data: tables, summaries, and X as an operator."""

@@ -1,0 +1,148 @@
+"""The one route from a program to certified solutions: choose an engine, polish, certify, and fall back."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from polarfit.penalties.arrays import Array, frozen, largest
+from polarfit.penalties.errors import ConvergenceError
+from polarfit.penalties.solver.program import Point
+from polarfit.penalties.solver.snapping import snapped
+from polarfit.penalties.solver.solve import SETTLED, polish
+from polarfit.penalties.solver.witness import Witness
+from polarfit.problems.engines import shortcuts, table
+from polarfit.problems.engines.base import Candidate, Engine, Task
+from polarfit.problems.engines.null_model import check_existence, lambda_max
+from polarfit.problems.engines.working_set import WorkingSet
+from polarfit.problems.program import Program
+from polarfit.problems.solution import Attempt, Solution, Uncertified
+
+# An engine's last point gets this many rounds of the polish. Then the conic solver is quicker.
+_ROUNDS = 6
+# Below this many entries of the design, a second opinion from the conic solver costs little.
+_AFFORDABLE = 20_000
+# At lam = 0, an engine that is this many units out has run off along a flat direction, and lost the fit's digits.
+_RUN_OFF = 1e5
+# A penalty below this share of the loss may be what a degenerate face at lambda_max leaves in place of 0.
+_TRACE = 1e-5
+
+
+def _polished(task: Task, candidate: Candidate, interior: bool) -> tuple[Witness, bool]:
+    """The candidate after Newton's method, and whether that is good enough to stop."""
+    program, scaled = task.program, task.program.scaled.at(task.lam)
+    x = candidate.x if np.isfinite(candidate.x).all() else np.zeros(len(candidate.x))
+    start = scaled.from_natural(program.point_at(x) if candidate.v is None else Point(x, candidate.v, candidate.lag))
+    if interior:
+        witness = polish(scaled, start)
+        return witness, witness.certificate.ok
+    on_face = candidate.on_face and (program.coef_count > table.SMALL or not scaled.C.has_small_faces)
+    if on_face and not scaled.C.has_small_faces:  # Newton's method cannot afford such a face
+        return (witness := snapped(Witness(scaled, start))), witness.certificate.ok
+    usable = task.lam or largest(start.x) < _RUN_OFF
+    witness = polish(scaled, start if usable else None, _ROUNDS if candidate.last else 0, on_face)
+    if not (candidate.last or on_face):
+        return witness, witness.error <= SETTLED and witness.certificate.ok
+    affordable = program.n * len(scaled.units) < _AFFORDABLE and not on_face
+    return witness, not (affordable and witness.error > 10 * SETTLED) and witness.certificate.ok
+
+
+def _moderate_lam(task: Task, witness: Witness) -> float | None:
+    """A better place to solve, if the fit may be degenerate because lam is at lambda_max or far past it.
+
+    Past lambda_max nothing changes. At it the multiplier is on the edge of its face, and far beyond it round-off
+    swamps the witness.
+    """
+    scaled = witness.program
+    penalty = scaled.C.support(witness.t)
+    faint = penalty < _TRACE * min(abs(witness.objective), 1.0) or not witness.objective
+    if task.lam and faint and (scaled.C.support(witness.image) > 0 or witness.error > SETTLED):
+        with suppress(ConvergenceError):
+            top = lambda_max(task.program)
+            moderate = 2 * top or 1 / (largest(task.program.scaled.C.extents) or 1)
+            if task.lam >= top * (1 - SETTLED) and not moderate / 1.5 < task.lam < 2 * moderate:
+                return moderate
+    return None
+
+
+def _judged(task: Task, engine: Engine, candidate: Candidate) -> tuple[Solution, Witness | None]:
+    """The solution that a candidate leads to. If it falls short, its witness comes with it."""
+    program, lam, extras = task.program, task.lam, (candidate.independent, candidate.iterates)
+    if candidate.v is None and (found := shortcuts.certified(task, candidate)) is not None:
+        return Solution(program, lam, engine.name, *found, *extras), None
+    witness, accepted = _polished(task, candidate, engine.interior)
+    if not engine.exact and (accepted or engine.interior) and (moderate := _moderate_lam(task, witness)):
+        with suppress(ConvergenceError):
+            (solution,) = solve(
+                program, np.array([moderate]), [engine] if engine.interior else [engine, table.CONIC], task.options
+            )
+            return solution._replace(lam=lam, witness_lam=moderate), None
+    x, v, lag = witness.natural
+    solution = Solution(program, lam, engine.name, witness.certificate, frozen(x), frozen(v), lag, False, extras[1])
+    return solution, None if accepted else witness
+
+
+def _screened(task: Task, working: WorkingSet, attempts: list[Attempt]) -> Iterator[tuple[Engine, Candidate]]:
+    """Solve on the working set, and enlarge it until nothing outside it would move."""
+    while (part := working.subproblem(task)) is not None:
+        try:
+            solution = _solve_task(part, (*table.FOR_A_PENALTY, *table.ON_ALL_COLUMNS))
+        except ConvergenceError:
+            return
+        attempts += [attempt._replace(columns=part.program.p) for attempt in solution.attempts]
+        if (candidate := working.check(task, solution.point)) is not None:
+            yield Engine(solution.method, bool, lambda _: iter(()), exact=True), candidate
+            return
+
+
+def _solve_task(task: Task, engines: Sequence[Engine], working: WorkingSet | None = None) -> Solution:
+    attempts: list[Attempt] = []
+    shortfall, iterates, only_last = None, None, False
+    for engine in engines:
+        is_last = engine is engines[-1]
+        if working is not None and engine is table.ON_ALL_COLUMNS[0] and not only_last:
+            for inner, found in _screened(task, working, attempts):
+                solution, shortfall = _judged(task, inner, found)
+                if shortfall is None:
+                    return solution._replace(attempts=tuple(attempts))
+        if (only_last and not is_last) or not engine.applies(task):
+            continue
+        started = perf_counter()
+        candidate: Candidate | None = None
+        for candidate in engine.points(task):
+            solution, shortfall = _judged(task, engine, candidate)
+            iterates, only_last = candidate.iterates or iterates, candidate.last
+            if shortfall is None or candidate.last:
+                break
+        if candidate is None:
+            continue
+        seconds = perf_counter() - started
+        attempts.append(Attempt(engine.name, task.program.p, candidate.iterations, seconds, shortfall is None))
+        solution = solution._replace(attempts=tuple(attempts), iterates=iterates)
+        if shortfall is None:
+            return solution
+    assert shortfall is not None  # the last engine always yields a point
+    check_existence(task.program, None, penalized=task.lam > 0)
+    raise Uncertified(solution, shortfall)
+
+
+def solve(
+    program: Program, lams: Array, engines: Sequence[Engine], options: Mapping[str, Any], ridge_ratio: float = 0.0
+) -> Iterator[Solution]:
+    """A solution at each of the decreasing `lams`, where the ridge is the program's plus ridge_ratio * lam."""
+    ridges, start = program.ridge + ridge_ratio * lams, None
+    program = program.without_level() if ridge_ratio else program
+    memory: dict[Any, Any] = {}
+    working = WorkingSet(table.LEAST_SCREENED) if engines[0] is table.FOR_A_PENALTY[0] else None
+    for done, (lam, ridge) in enumerate(zip(lams.tolist(), ridges.tolist())):
+        current = program if ridge == program.ridge else program.derived(ridge=ridge)
+        task = Task(current, lam, start, lams[done:], ridges[done:], memory, options)
+        # Trial steps may overflow. They are then rejected by their error, which is not finite.
+        with np.errstate(all="ignore"):
+            solution = _solve_task(task, engines, working)
+            check_existence(current, solution.x, penalized=lam > 0)
+        yield solution
+        if done + 1 < len(lams):
+            start = solution.start_for(lams[done + 1])

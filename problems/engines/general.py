@@ -1,0 +1,30 @@
+"""Engines that take any set."""
+
+from collections.abc import Iterator
+
+from polarfit.penalties.solver.conic import solve_dual, solve_primal, solver_name
+from polarfit.problems.engines.base import Candidate, Task
+from polarfit.problems.engines.splitting import alternate
+
+# Newton's method is tried from this many of a splitting method's points, each thirty times as accurate as the last.
+_SPLITTING_POINTS = 3
+
+
+def conic(task: Task, dual: bool = False) -> Iterator[Candidate]:
+    """An interior-point solution of the primal or the dual. If there is none, the polish starts from 0."""
+    scaled = task.program.scaled.at(task.lam)
+    point, _ = (solve_dual if dual else solve_primal)(scaled, solver_name(task.options.get("solver")))
+    yield Candidate(*scaled.to_natural(point or scaled.origin))
+
+
+def previous(task: Task) -> Iterator[Candidate]:
+    """The last solution, from which the polish takes Newton steps."""
+    if task.start is not None:
+        yield Candidate(*task.start, iterations=0)
+
+
+def splitting(task: Task) -> Iterator[Candidate]:
+    scaled = task.program.scaled.at(task.lam)
+    start = scaled.origin if task.start is None else scaled.from_natural(task.start)
+    for count, point in enumerate(alternate(task.program.scaled, scaled, start), 1):
+        yield Candidate(*scaled.to_natural(point), iterations=count, last=count == _SPLITTING_POINTS)

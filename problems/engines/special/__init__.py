@@ -1,0 +1,1 @@
+"""Engines for one kind of set."""

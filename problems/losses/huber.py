@@ -1,0 +1,54 @@
+"""Huber's loss: quadratic near 0, and linear beyond delta."""
+
+import cvxpy as cp
+import numpy as np
+
+from polarfit.penalties.arrays import Array, as_scale
+from polarfit.problems.losses.base import Epigraph, Loss
+from polarfit.problems.losses.location import Location
+
+
+class Huber(Location):
+    name, latex = "huber", r"\sum_i \min_s \left(\tfrac12 (y_i - \eta_i - s)^2 + \delta |s|\right)"
+    is_strictly_convex = is_canonical = False
+
+    def __init__(self, delta: float) -> None:
+        self.delta = as_scale(delta, "delta", positive=True)
+        self.parameters = (self.delta,)
+
+    @property
+    def typical_curvature(self) -> float:
+        """The slope over the residual, at the null model."""
+        sizes = np.abs(self.target - self.rough_intercept())[self.weights > 0]
+        return float(np.mean(self.delta / np.maximum(sizes, self.delta)))
+
+    def terms(self, eta: Array) -> Array:
+        error = self.target - eta
+        slope = np.clip(error, -self.delta, self.delta)
+        return self.weights * (slope * (error - slope / 2)).sum(axis=1)
+
+    def residual(self, eta: Array) -> Array:
+        return self.w * np.clip(self.target - eta, -self.delta, self.delta)
+
+    def variance(self, eta: Array) -> Array:
+        return self.w * (np.abs(self.target - eta) <= self.delta)
+
+    def epigraph(self, eta: cp.Expression, unit: float) -> Epigraph:
+        error = (self.like(eta, self.target, "y") - eta) / self.delta
+        return self.total(cp.huber(error), 2 * unit / self.delta**2), []
+
+    def conjugate(self, residual: cp.Expression, unit: float) -> Epigraph:
+        slope = cp.multiply(self.like(residual, self.inverse_weights / self.delta, "1/(w delta)"), residual)
+        gain = cp.sum(cp.multiply(self.like(residual, self.target / unit, "y"), residual))
+        bound = cp.abs(residual / self.delta) <= self.like(residual, self.w, "w")
+        return gain - self.total(cp.square(slope), 2 * unit / self.delta**2), [bound]
+
+
+def huber(delta: float) -> Loss:
+    """The loss 0.5 r^2 where abs(r) <= delta, and delta abs(r) - 0.5 delta^2 elsewhere, for r = y - eta.
+
+    >>> import polarfit as pf
+    >>> pf.Problem([[1], [1], [1]], [1, 2, 100], pf.lasso(1), huber(1)).solve(0).coef.round(12)
+    array([2.])
+    """
+    return Huber(delta)
