@@ -40,7 +40,8 @@ def _polished(task: Task, candidate: Candidate, interior: bool) -> tuple[Witness
         return witness, witness.certificate.ok
     on_face = candidate.on_face and (program.coef_count > table.SMALL or not scaled.C.has_small_faces)
     if on_face and not scaled.C.has_small_faces:  # Newton's method cannot afford such a face
-        return (witness := snapped(Witness(scaled, start))), witness.certificate.ok
+        witness = Witness(scaled, start)
+        return snapped(witness, on_face=True) if witness.certificate.ok else witness, witness.certificate.ok
     usable = task.lam or largest(start.x) < _RUN_OFF
     witness = polish(scaled, start if usable else None, _ROUNDS if candidate.last else 0, on_face)
     if not (candidate.last or on_face):

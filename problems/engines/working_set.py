@@ -81,6 +81,8 @@ class WorkingSet:
             penalty = FromLowered(program.form.restricted(np.repeat(self.chosen, k)), "the penalty on a working set")
             self._part = columns, program.on_design(program.design.take(columns), penalty)
         part = self._part[1]
+        if part.prox_plan is None:
+            return None
         start = part.point_at(self.point.x[self._variables(program)]) if self.point.x.any() else None
         return Task(part, task.lam, start, task.lams[:1], task.ridges[:1], {}, task.options)
 

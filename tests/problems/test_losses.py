@@ -16,7 +16,7 @@ SETS = {
     "fused": pf.fused_lasso(P) + pf.nonnegative(3).on([0, 1, 2], P),
     "k-support": pf.from_constraints(P, lambda u: [cp.sum_largest(cp.square(u), 2) <= 1]),
 }
-LOSSES = ["logistic", "poisson", "multinomial", "cox", "tasks"]
+LOSSES = ["logistic", "poisson", "multinomial", "cox", "tasks", "huber"]
 
 
 def make(loss, K, options=False):
@@ -29,12 +29,13 @@ def make(loss, K, options=False):
         "multinomial": np.array(["low", "mid", "top"])[np.digitize(eta + 2 * rng.normal(size=N), [-0.5, 1])],
         "cox": np.c_[np.ceil(3 * rng.exponential(np.exp(-eta))), rng.random(N) < 0.7],
         "tasks": eta[:, None] * [1, -1, 0.5] + rng.normal(size=(N, 3)),
+        "huber": eta + rng.standard_t(2, N),
     }[loss]
     settings = {"intercept": loss != "cox"}
     if options:
         offset = 0.3 * rng.normal(size=(N, 3) if loss in ("multinomial", "tasks") else N)
         settings |= {"ridge": 0.5, "sample_weight": rng.integers(0, 3, N), "offset": offset, "standardize": True}
-    return pf.Problem(X, y, K, "squared" if loss == "tasks" else loss, **settings)
+    return pf.Problem(X, y, K, {"tasks": "squared", "huber": pf.huber(0.8)}.get(loss, loss), **settings)
 
 
 def by_hand(problem, eta):
@@ -45,6 +46,8 @@ def by_hand(problem, eta):
             return w @ cp.logistic(cp.multiply(np.where(y == "yes", -1, 1), eta))
         case "poisson":
             return w @ (cp.exp(eta) - cp.multiply(y, eta))
+        case "huber":
+            return 0.5 * w @ cp.huber(y - eta, 0.8)
         case "multinomial":
             return w @ (cp.log_sum_exp(eta, axis=1) - eta[np.arange(N), np.unique(y, return_inverse=True)[1]])
         case "cox":
