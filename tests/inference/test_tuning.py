@@ -53,7 +53,7 @@ def test_approximate_leave_one_out(loss):
         pf.tune(problem, lams=[0.05], **how).curve[0] for how in ({"cv": LeaveOneOut()}, {"criterion": "loo"})
     )
     in_sample = problem.program.objective.loss.deviances(
-        problem.program.objective.predictor(problem.solve(0.05).x)
+        problem.program.objective.predictor(problem.solve(0.05).solution.x)
     ).mean()
     assert abs(approximate - exact) < 0.12 * (exact - in_sample)
 
