@@ -59,7 +59,7 @@ def _factor_width(factor: Factor) -> float | None:
         return float(factor.radii @ special.poch(factor.sizes / 2, 0.5) * np.sqrt(2))
     if isinstance(factor, SortedBall):
         at = np.flatnonzero(factor.weights)
-        ranks, sizes = at - factor.starts[factor.block[at]], factor.sizes[factor.block[at]]
+        ranks, sizes = factor.ranks[at], factor.sizes[factor.block[at]]
 
         def exceeding(level: float) -> float:
             return float(factor.weights[at] @ special.bdtrc(ranks, sizes, special.erfc(level / np.sqrt(2))))

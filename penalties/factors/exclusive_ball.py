@@ -27,6 +27,10 @@ class ExclusiveBall(Factor):
         scaled.groups = self.groups
         return scaled
 
+    def restricted(self, live: Array) -> tuple[Factor, Array]:
+        counts = self.groups.block_sum(live.astype(np.intp))
+        return ExclusiveBall(counts[counts > 0], self.radius), live
+
     def support(self, t: Array) -> float:
         return self.radius * float(np.linalg.norm(self.groups.block_sum(np.abs(t))))
 
@@ -36,7 +40,7 @@ class ExclusiveBall(Factor):
     def _thresholds(self, w: Array) -> tuple[Array, float]:
         """Where each group is clipped, and the ratio, common to all, of the remainder's l1 norm to that."""
         groups = self.groups
-        sums, counts = groups.largest_sums(w) / self.radius, np.arange(1, self.dim + 1) - groups.starts[groups.block]
+        sums, counts = groups.largest_sums(w) / self.radius, groups.ranks + 1
         ratio = max(float(np.linalg.norm(groups.block_max(sums))) - groups.sizes.max(), 0.0)
         # The thresholds' norm is convex in the ratio and falls, so Newton's method rises to the root.
         for _ in range(100):

@@ -83,6 +83,10 @@ class LqBall(Factor):
         top = self.block_max(t)
         return top * self.block_sum(np.abs(t / np.where(top > 0, top, 1)[self.block]) ** order) ** (1 / order)
 
+    def restricted(self, live: Array) -> tuple[Factor, Array]:
+        counts = self.block_sum(live.astype(np.intp))
+        return LqBall(counts[counts > 0], self.q, self.radii[counts > 0]), live
+
     def support(self, t: Array) -> float:
         return float(self.radii @ self._norms(t, self.dual_order))
 

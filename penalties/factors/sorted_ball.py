@@ -42,6 +42,11 @@ class SortedBall(Factor):
         return bool(np.count_nonzero(self.weights) == len(self.sizes))
 
     @cached_property
+    def ranks(self) -> Array:
+        """The place of each coordinate in its block."""
+        return np.arange(self.dim) - self.starts[self.block]
+
+    @cached_property
     def _tables(self) -> list[tuple[Array, Array]]:
         return self.by_size()
 
@@ -68,6 +73,13 @@ class SortedBall(Factor):
         for _, at in self._tables:
             sums[at] = np.cumsum(values[at], axis=1)
         return sums
+
+    def restricted(self, live: Array) -> tuple[Factor, Array]:
+        return self.shortened(self.block_sum(live.astype(np.intp))), live
+
+    def shortened(self, counts: Array) -> "SortedBall":
+        """Each block with only its largest weights, which are those that its nonzero entries get."""
+        return SortedBall(self.weights[self.ranks < counts[self.block]], counts[counts > 0])
 
     def support(self, t: Array) -> float:
         return float(self.weights @ np.abs(t[self._order(t)]))
@@ -150,7 +162,7 @@ class SortedBall(Factor):
 
     def constraints(self, v: cp.Expression, scale: Any) -> list[cp.Constraint]:
         # Only the partial sums at which the weights step down give facets, beside the first and last.
-        totals, before = self._running_sums(self.weights), np.arange(self.dim) - self.starts[self.block]
+        totals, before = self._running_sums(self.weights), self.ranks
         size = cp.abs(v)
         found = [cp.sum(as_rows(size, at), axis=1) <= scale * totals[at[:, -1]] for _, at in self._tables]
         at = np.flatnonzero((self.weights > 0) & ((before == 1) | (self.weights < self.extents[self.block])))

@@ -35,6 +35,11 @@ class SortedGroups(Factor):
     def scaled(self, by: Array) -> "SortedGroups":
         return SortedGroups(self.outer.scaled(by), self.groups.sizes)
 
+    def restricted(self, live: Array) -> tuple[Factor, Array]:
+        counts = self.groups.block_sum(live.astype(np.intp))
+        outer = self.outer.shortened(self.outer.block_sum(np.minimum(counts, 1)))
+        return SortedGroups(outer, counts[counts > 0]), live
+
     def support(self, t: Array) -> float:
         return self.outer.support(self.groups.norms(t))
 

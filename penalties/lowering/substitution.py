@@ -17,12 +17,13 @@ _WORST_CONDITION = 1e8
 
 
 class Substitution(NamedTuple):
-    """(b, z) = inverse @ c, where c is A b + B z followed by the variables that no row holds.
+    """c = forward @ (b, z) is A b + B z, followed by the variables that no row holds.
 
     h(b) is the least h_product(c) with b = inverse[:dim] @ c. The product has the same C, and so the same v.
     """
 
     product: NormalForm
+    forward: Matrix
     inverse: Matrix
 
 
@@ -75,7 +76,9 @@ def substitution(form: NormalForm) -> Substitution | None:
     unused = np.flatnonzero(np.bincount(form.M.indices, minlength=width) == 0)
     if form.separable or height + len(unused) != width or not form.C.holds_origin:
         return None
-    inverse = _block_inverse(sparse.vstack([form.M, Triplets.picking(unused, width).tocsr()], format="csr"))
-    if inverse is None:
+    forward = sparse.vstack([form.M, Triplets.picking(unused, width).tocsr()], format="csr")
+    if (inverse := _block_inverse(forward)) is None:
         return None
-    return Substitution(NormalForm(width, sparse.eye_array(height, width, format="csr"), form.C, True), inverse)
+    return Substitution(
+        NormalForm(width, sparse.eye_array(height, width, format="csr"), form.C, True), forward, inverse
+    )

@@ -37,3 +37,20 @@ def test_projection_meets_the_optimality_conditions_at_any_scale(q):
     top = np.abs(t).max(axis=1)
     dual = top * np.linalg.norm(t / top[:, None], np.inf if q == 1 else q / (q - 1), axis=1)
     np.testing.assert_allclose((t * v).sum(axis=1), dual, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    "K",
+    [
+        pf.product(pf.slope([4, 3, 2, 1]), pf.Ball(4, q=1), pf.slope([2, 2, 1, 0])),
+        pf.product(*[pf.Ball(3, q=3, radius=radius) for radius in (1, 2, 3, 4)]),
+        pf.nested(pf.slope([4, 3, 2, 1]), [pf.Ball(3)] * 4),
+        pf.nested(pf.Ball(4), [pf.lasso(3)] * 4),
+    ],
+    ids=repr,
+)
+def test_restricted_factor_keeps_the_penalty(K):
+    b = np.array([0, 2, -1, 0, 0, 0, 0, 0, 3, 0.5, 0, -4])
+    part, kept = K.normal_form.C.factors[0].restricted(b != 0)
+    assert part.dim == 5
+    assert part.support(b[kept]) == pytest.approx(K.support(b), rel=1e-14)

@@ -20,7 +20,7 @@ Q = np.array([[2, 1, 0], [1, 3, 1], [0, 1, 1.5]])
 def test_product_on_the_new_design_gives_the_same_fit(K):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(9, 6)), 3 * rng.normal(size=9)
-    product, inverse = substitution(K.normal_form)
+    product, _, inverse = substitution(K.normal_form)
     assert product.separable
     c = pf.Problem(X @ inverse[:6], y, FromLowered(product.lowered(), "product")).solve(2).coef
     np.testing.assert_allclose(inverse[:6] @ c, pf.Problem(X, y, K).solve(2, "cvxpy").coef, atol=1e-9)
