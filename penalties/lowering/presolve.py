@@ -21,6 +21,8 @@ _CANCELLED = 1e-14
 _MOST_LOST = 4.0
 # A pivot is at least this share of the largest hidden entry in its equality, as in threshold pivoting.
 _LEAST_PIVOT = 0.1
+# A row is copied for each variable whose sign it may settle, so a long one that many share is passed over.
+_MOST_SHARED = 4
 # Each round takes pivots that do not meet. Chains halve in a round or two, and what still remains gains little.
 _ROUNDS = 30
 
@@ -151,7 +153,8 @@ class _Tableau:
         own = (np.diff(self.M.indptr)[row] == 1) & ~np.isnan(self.ends[0, row])
         if not (bounds := own & usable[column]).any():
             return False
-        others = ~own & (side[row] != 0)
+        others = ~own & (side[row] != 0) & np.isin(column, column[bounds])
+        others &= np.bincount(row, others)[row] <= _MOST_SHARED
         weights = Triplets(column[others], row[others], (side[row] / np.abs(value))[others], B.shape[::-1])
         sums, rows = weights.tocsr()[column[bounds]] @ self.M, row[bounds]
         sign = np.where(np.diff(sums.indptr) == 1, sums[np.arange(len(rows)), column[bounds]], 0.0) * value[bounds]
