@@ -75,10 +75,6 @@ class LqBall(Factor):
     def scaled(self, by: Array) -> "LqBall":
         return LqBall(self.sizes, self.q, self.radii * by)
 
-    def restricted(self, live: Array) -> tuple[Factor, Array]:
-        counts = np.add.reduceat(live.astype(np.intp), self.starts)
-        return LqBall(counts[counts > 0], self.q, self.radii[counts > 0]), live
-
     def _norms(self, t: Array, order: float) -> Array:
         top = self.block_max(t)
         return top * self.block_sum(np.abs(t / np.where(top > 0, top, 1)[self.block]) ** order) ** (1 / order)

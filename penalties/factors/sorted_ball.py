@@ -55,12 +55,6 @@ class SortedBall(Factor):
         scaled.starts, scaled.block, scaled._tables = self.starts, self.block, self._tables
         return scaled
 
-    def restricted(self, live: Array) -> tuple[Factor, Array]:
-        """The zeros sort last, so they take the smallest weights."""
-        counts = np.add.reduceat(live.astype(np.intp), self.starts)
-        rank = np.arange(self.dim) - self.starts[self.block]
-        return SortedBall(self.weights[rank < counts[self.block]], counts[counts > 0]), live
-
     def _order(self, t: Array) -> Array:
         """The coordinates of each block, by decreasing magnitude."""
         order, size = np.empty(self.dim, dtype=np.intp), -np.abs(t)

@@ -10,7 +10,7 @@ from typing import Any
 
 from polarfit.penalties.arrays import as_count, as_flag
 from polarfit.penalties.sets.structure import Chain, LinearTrend
-from polarfit.problems.engines import general, proximal
+from polarfit.problems.engines import general, proximal, substituted
 from polarfit.problems.engines.base import Candidate, Engine, Points, Task
 from polarfit.problems.engines.special import differences, signals
 from polarfit.problems.program import Program
@@ -65,6 +65,15 @@ def _takes_differences(task: Task) -> bool:
     return bool(sized and form.box and form.box.bounded and form.has_independent_rows)
 
 
+def _takes_substitution(task: Task) -> bool:
+    """A ridge on b would not be one in other variables."""
+    program, form = task.program, task.program.form
+    plain = task.lam and not task.ridges.any() and program.loss.outputs == 1 and program.p > TINY
+    if not plain or program.prox_plan is not None or not form.C.has_small_faces or form.C.has_curved_cones:
+        return False
+    return program.design.is_sparse or program.n * form.M.shape[1] <= MOST_ENTRIES
+
+
 def _takes_splitting(task: Task) -> bool:
     program = task.program
     if not (task.lam and program.loss.is_quadratic and program.p > TINY) or program.design.is_sparse:
@@ -80,6 +89,9 @@ def _always(task: Task) -> bool:
 
 CONIC = Engine("cvxpy", _always, general.conic, interior=True)
 PROXIMAL = Engine("proximal", lambda task: _has_prox(task.program, by_cuts=False), proximal.points)
+ACTIVE_SET = Engine(
+    "active_set", lambda task: task.program.blocks is not None, _compiled("active_set.path", "points"), exact=True
+)
 PRIMAL_DUAL = Engine(
     "primal_dual", lambda task: task.lam and task.program.p > TINY, _compiled("primal_dual", "points", large=LARGE)
 )
@@ -95,11 +107,10 @@ FOR_A_PENALTY = (
         exact=True,
     ),
     Engine("banded", lambda task: task.lam and task.program.is_denoising, signals.banded),
-    Engine(
-        "active_set", lambda task: task.program.blocks is not None, _compiled("active_set.path", "points"), exact=True
-    ),
+    ACTIVE_SET,
     Engine("runs", _takes_runs, _compiled("special.runs", "points"), exact=True),
     Engine("differences", _takes_differences, differences.points, exact=True),
+    Engine("substituted", _takes_substitution, partial(substituted.points, engines=(ACTIVE_SET, PROXIMAL))),
 )
 # These gain from a working set, so the driver tries that first.
 ON_ALL_COLUMNS = (

@@ -182,7 +182,7 @@ def convex(x, rng, depth=2):
             cp.norm1(a, axis=axis),
             cp.norm_inf(a, axis=axis),
         ]
-        leaves += [cp.pnorm(a, 3), cp.normNuc(a), cp.maximum(a, -w[0] * a), cp.abs(a).T[1:], cp.abs(a) + a / 2]
+        leaves += [cp.pnorm(a, 3), cp.normNuc(a), cp.maximum(cp.neg(a), w[0] * a), cp.abs(a).T[1:]]
         return leaves[rng.integers(len(leaves))]
     e = convex(x, rng, depth - 1)
     flat, axis = cp.vec(e, order="F"), axis if e.ndim == 2 else None
@@ -197,7 +197,8 @@ def convex(x, rng, depth=2):
 def test_random_support_function_against_cvxpy(seed):
     def f(b):
         rng = np.random.default_rng(seed)
-        return cp.sum(convex(b, rng)) + cp.sum(convex(b, rng, 1))
+        a, c = affine(b, rng), affine(b, rng)
+        return cp.sum(convex(b, rng)) + cp.sum(convex(b, rng, 1)) + cp.sum(cp.maximum(a, -0.3 * c) + c / 2)
 
     b = np.random.default_rng(seed).normal(size=P)
     assert pf.from_support(P, f).support(b) == pytest.approx(f(cp.Constant(b)).value, rel=1e-9, abs=1e-12)
