@@ -1,6 +1,9 @@
 """Minimize a penalty subject to a constraint on the residual."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -8,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from polarfit.penalties.arrays import Array, as_scale, frozen
-from polarfit.penalties.errors import NoMinimizerError
+from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.lowering.conic_data import Homogeneous, lower_constraints
 from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.named.coordinates import lasso
@@ -17,7 +20,9 @@ from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.solver.queries import fixed_last
 from polarfit.penalties.solver.smooth import Linear
 from polarfit.penalties.solver.solve import solve_certified
+from polarfit.penalties.solver.witness import Witness
 from polarfit.problems.data.tables import new_rows, read_matrix
+from polarfit.problems.named.linear_forms import BoxedData, Lasso, linear_basis_pursuit, linear_dantzig
 from polarfit.problems.problem import Problem
 from polarfit.problems.results import Result
 
@@ -63,6 +68,19 @@ def _minimize_penalty(problem: Problem, constraints: Homogeneous, name: str, inf
         witness = solve_certified(fixed_last(Lowered.combine(parts, side_by_side=False), nothing, 1.0)[0], name)
     except NoMinimizerError:
         raise NoMinimizerError(f"{name} is infeasible: {infeasible}", infeasible=True) from None
+    return _result(problem, witness)
+
+
+def _as_linear_program(problem: Problem, solve: Callable[[BoxedData, Lasso], Witness | None]) -> ConstrainedFit | None:
+    """The fit, if K is a box and the simplex method finds one that can be certified."""
+    if (data := BoxedData.of(problem.X, problem.program.levelled_loss.target[:, 0], problem.program.form)) is not None:
+        with suppress(ConvergenceError):
+            if (witness := solve(data, lambda lam: np.asarray(problem.solve(lam).coef))) is not None:
+                return _result(problem, witness)
+    return None
+
+
+def _result(problem: Problem, witness: Witness) -> ConstrainedFit:
     coef, certificate = problem.program.coefficients(witness.natural.x), witness.certificate
     fitted = frozen(problem.X @ coef)
     residual = frozen(problem.y - fitted)
@@ -76,6 +94,8 @@ def basis_pursuit(X: Any, y: Any, K: ConvexSet | None = None, noise: float = 0.0
     array([0., 2.])
     """
     problem, noise = _read(X, y, K), as_scale(noise, "noise")
+    if not noise and (fit := _as_linear_program(problem, linear_basis_pursuit)) is not None:
+        return fit
     X, y = problem.X, problem.program.levelled_loss.target[:, 0]
     least = float(np.linalg.norm(problem.solve(0).residual))
     infeasible = f"no allowed b has ||y - X b|| <= {noise:g}; the least is {least:.6g}, so raise noise="
@@ -97,6 +117,8 @@ def dantzig_selector(X: Any, y: Any, lam: float, K: ConvexSet | None = None) -> 
     array([2., 0.])
     """
     problem, lam = _read(X, y, K), as_scale(lam, "lam")
+    if (fit := _as_linear_program(problem, partial(linear_dantzig, lam))) is not None:
+        return fit
 
     def constraints(b: cp.Expression, one: cp.Expression) -> list[cp.Constraint]:
         residual = cp.Variable(problem.n)
