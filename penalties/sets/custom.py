@@ -120,7 +120,7 @@ def from_support(dim: int, f: Callable[[cp.Expression], Any]) -> ConvexSet:
 class Atom(ConvexSet):
     """The base class of a user's own set. Set `dim`, and write `penalty` and `membership` in CVXPY.
 
-    An optional `projection` replaces the conic solves in `project` and `prox`. Run `check_set` on the result.
+    An optional `projection` replaces the conic solves in fits, `project` and `prox`. Run `check_set` on the result.
 
     >>> class Disc(Atom):
     ...     dim = 2

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
+from polarfit.penalties.factors.spectral import LARGEST_FACE
 from polarfit.penalties.solver.conic import solve_dual, solve_primal, solver_name
 from polarfit.problems.engines.base import Candidate, Task
 from polarfit.problems.engines.splitting import alternate
-
-# Newton's method is tried from this many of a splitting method's points, each thirty times as accurate as the last.
-_SPLITTING_POINTS = 3
 
 
 def conic(task: Task, dual: bool = False) -> Iterator[Candidate]:
@@ -26,5 +24,10 @@ def previous(task: Task) -> Iterator[Candidate]:
 def splitting(task: Task) -> Iterator[Candidate]:
     scaled = task.program.scaled.at(task.lam)
     start = scaled.origin if task.start is None else scaled.from_natural(task.start)
-    for count, point in enumerate(alternate(task.program.scaled, scaled, start), 1):
-        yield Candidate(*scaled.to_natural(point), iterations=count, last=count == _SPLITTING_POINTS)
+    found = None
+    for count, point in enumerate(alternate(scaled, start), 1):
+        yield (found := Candidate(*scaled.to_natural(point), iterations=count, on_face=True, last=False))
+    if found is not None:
+        # The method has stalled. Newton's method takes over, unless the face cannot be held at all.
+        too_large = any(factor.matrix_side and factor.dim > LARGEST_FACE for factor in scaled.C.factors)
+        yield found._replace(on_face=too_large, last=True)

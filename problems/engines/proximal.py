@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 
 from polarfit.penalties.arrays import Array, largest
+from polarfit.penalties.prox.plan import Plan
 from polarfit.penalties.solver.program import Point
 from polarfit.problems.engines.base import Candidate, Task
 from polarfit.problems.program import Program
@@ -23,13 +24,12 @@ _ITERATIONS, _UNAIDED = 3000, 30
 _MOST_DOUBLINGS = 200
 
 
-def _iterate(program: Program, lam: float, x: Array, accelerated: bool) -> Iterator[tuple[Point, float]]:
+def _iterate(program: Program, plan: Plan, lam: float, x: Array, accelerated: bool) -> Iterator[tuple[Point, float]]:
     """Each iterate with its multiplier, and the size of its step in the program's own units.
 
     L adapts to the curvature that the steps meet. Momentum restarts when it points uphill.
     """
-    objective, loss, count, plan = program.objective, program.objective.loss, program.coef_count, program.prox_plan
-    assert plan is not None
+    objective, loss, count = program.objective, program.objective.loss, program.coef_count
     L = loss.typical_curvature * largest(objective.design.norms) ** 2 + objective.ridge or 1.0
     # The intercept's column is scaled to match the others.
     metric = np.ones(objective.size)
@@ -58,14 +58,16 @@ def _iterate(program: Program, lam: float, x: Array, accelerated: bool) -> Itera
         x, eta, L = new, eta_new, L * (0.9 if met < 0.5 * L * size else 1.0)
 
 
-def points(task: Task) -> Iterator[Candidate]:
-    program, options = task.program, task.options
+def points(task: Task, own: Plan | None = None) -> Iterator[Candidate]:
+    """Steps with the penalty's direct prox, or with the user's `own`, whose points are costly to certify."""
+    program, options, plan = task.program, task.options, own or task.program.prox_plan
+    assert plan is not None
     start = np.zeros(program.objective.size) if task.start is None else task.start.x[: program.objective.size]
     record, aided = options.get("record", False), program.form.C.has_small_faces
     iterates = [start] if record else None
-    threshold = _LATE if record else _EARLY if aided else _AT_THE_END
+    threshold = _LATE if record or own else _EARLY if aided else _AT_THE_END
     patience = _PATIENCE if program.coef_count > _MANY and not record else 0
-    steps = _iterate(program, task.lam, start, options.get("accelerated", True))
+    steps = _iterate(program, plan, task.lam, start, options.get("accelerated", True))
     for done, (point, size) in enumerate(
         islice(steps, options.get("iterations", _ITERATIONS) * (aided or _UNAIDED)), 1
     ):

@@ -156,7 +156,7 @@ def _on_face(program: ScaledProgram, x: Array, v: Array, t: Array, misfit: float
     return Point(np.where(np.abs(x) <= _FORCED_ZERO * misfit, 0.0, x), v[: C.dim])
 
 
-def alternate(base: ScaledProgram, program: ScaledProgram, start: Point) -> Iterator[Point]:
+def alternate(program: ScaledProgram, start: Point) -> Iterator[Point]:
     """Ever better points. The last is exact to round-off, with its zeros and ties, unless the method has stalled.
 
     Earlier ones are offered only if convergence is slow, and the faces are small enough for Newton's method.

@@ -9,8 +9,9 @@ from importlib import import_module
 from typing import Any
 
 from polarfit.penalties.arrays import as_count, as_flag
+from polarfit.penalties.sets.own_prox import own_prox
 from polarfit.penalties.sets.structure import Chain, LinearTrend
-from polarfit.problems.engines import general, proximal, substituted
+from polarfit.problems.engines import general, own_projection, proximal, substituted
 from polarfit.problems.engines.base import Candidate, Engine, Points, Task
 from polarfit.problems.engines.special import differences, signals
 from polarfit.problems.program import Program
@@ -23,8 +24,10 @@ SMALL = 100
 LARGE = 2000
 # A path of Gram matrices pays while they are of at most this order (I2), and X has at most this many entries.
 MOST_GRAM, MOST_ENTRIES = 2000, 50_000_000
-# A dense change of variables, or a dense eigendecomposition, pays up to this order (solve, trend).
-MOST_DENSE_BASIS, MOST_DIAGONALIZED = 3000, 2500
+# A dense change of variables, or splitting in place of the conic solver, pays up to this order (solve, trend).
+MOST_DENSE_BASIS, MOST_SPLIT = 3000, 2500
+# From a semidefinite block of this order, splitting beats an interior point under any loss (the trace lasso).
+LEAST_SIDE = 20
 # A working set pays from this many entries of X (the sparse group lasso at 200 x 1,600).
 LEAST_SCREENED = 20_000
 
@@ -75,12 +78,13 @@ def _takes_substitution(task: Task) -> bool:
 
 
 def _takes_splitting(task: Task) -> bool:
-    program = task.program
-    if not (task.lam and program.loss.is_quadratic and program.p > TINY) or program.design.is_sparse:
+    program, C = task.program, task.program.form.C
+    if not task.lam:
         return False
-    scaled = program.scaled.at(task.lam)
-    cheap = scaled.C.has_small_faces and not scaled.C.has_curved_cones
-    return cheap and scaled.M is program.scaled.M and len(scaled.units) <= MOST_DIAGONALIZED
+    if max(factor.matrix_side for factor in C.factors) >= LEAST_SIDE:
+        return program.is_identity or program.design.entries * program.loss.outputs**2 <= MOST_ENTRIES
+    cheap = program.loss.is_quadratic and not (program.design.is_sparse or C.has_curved_cones)
+    return cheap and program.p > TINY and len(program.scaled.units) <= MOST_SPLIT
 
 
 def _always(task: Task) -> bool:
@@ -92,12 +96,14 @@ PROXIMAL = Engine("proximal", lambda task: _has_prox(task.program, by_cuts=False
 ACTIVE_SET = Engine(
     "active_set", lambda task: task.program.blocks is not None, _compiled("active_set.path", "points"), exact=True
 )
+OWN_PROJECTION = Engine("proximal", own_projection.applies, own_projection.points)
 PRIMAL_DUAL = Engine(
     "primal_dual", lambda task: task.lam and task.program.p > TINY, _compiled("primal_dual", "points", large=LARGE)
 )
 # These see the penalty alone, and so serve only where there is no further term.
 FOR_A_PENALTY = (
     Engine("chain", partial(_denoises, Chain), signals.chain, exact=True),
+    OWN_PROJECTION,
     Engine("knots", lambda task: task.lam and _denoises(LinearTrend, task), signals.linear_trend, exact=True),
     Engine("prox", lambda task: task.program.is_denoising and PROXIMAL.applies(task), signals.prox, exact=True),
     Engine(
@@ -121,11 +127,12 @@ ON_ALL_COLUMNS = (
     CONIC,
 )
 
+_ANY_PROX = PROXIMAL._replace(applies=lambda task: task.program.prox_plan is not None)
 _METHODS: dict[str, tuple[set[str], tuple[Engine, ...]]] = {
     "auto": ({"solver"}, (*FOR_A_PENALTY, *ON_ALL_COLUMNS)),
     "cvxpy": ({"solver"}, (CONIC,)),
     "dual": ({"solver"}, (Engine("dual", _always, partial(general.conic, dual=True), interior=True),)),
-    "proximal": ({"accelerated", "record", "iterations"}, (PROXIMAL._replace(applies=_always), CONIC)),
+    "proximal": ({"accelerated", "record", "iterations"}, (OWN_PROJECTION, _ANY_PROX, CONIC)),
     "coordinate": (
         {"record", "iterations"},
         (Engine("coordinate", _always, _compiled("active_set.path", "coordinate"), exact=True), CONIC),
@@ -143,7 +150,7 @@ def engines_for(program: Program, method: str, options: dict[str, Any]) -> tuple
     for name, value in options.items():
         if name != "solver":
             (as_count if name == "iterations" else as_flag)(value, name)
-    if method == "proximal" and program.prox_plan is None:
+    if method == "proximal" and program.prox_plan is None and own_prox(program.penalty) is None:
         needs = "a direct proximal operator"
     elif method == "coordinate" and program.blocks is None:
         needs = "a product of intervals and Euclidean balls"

@@ -101,7 +101,7 @@ def _by_columns(loss: LogDeterminant, program: ScaledProgram, bounds: Array) -> 
 def _by_splitting(loss: LogDeterminant, program: ScaledProgram) -> Witness | None:
     """The fit under any set, if it can be certified and its size shows that a minimizer exists."""
     with np.errstate(all="ignore"):
-        for point in alternate(program, program, program.origin):
+        for point in alternate(program, program.origin):
             if not largest(program.to_natural(point).x[: program.lead] / loss.units) < _RUN_OFF:
                 break
             if (witness := polish(program, point, rounds=0, on_face=True)).certificate.ok:
