@@ -1,17 +1,20 @@
 """Exact zeros and exact ties, read from the pinned rows of a face."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from polarfit.penalties.arrays import Array, Matrix
 from polarfit.penalties.caching import cached_property
-from polarfit.penalties.linalg.saddle import factor_definite
+from polarfit.penalties.linalg.quasidefinite import Solve, factor_pivoted
 from polarfit.penalties.linalg.triplets import Triplets
 
+# Each round substitutes the ties of the one before. Longer chains stay in the linear system.
 _ROUNDS = 12
+# A row that earlier ties have cancelled down to this says little about what is left of it.
+_FIRM = 1e-4
+# An entry that cancels to this share of its row is round-off.
+_CANCELLED = 1e-14
 
 
 def _row_maxima(matrix: Matrix) -> Array:
@@ -52,8 +55,7 @@ class Ties:
         self._used, reduced = np.zeros(len(self._chosen), dtype=bool), natural
         for _ in range(_ROUNDS):
             length, first = np.diff(reduced.indptr), reduced.indptr[:-1]
-            # A row that is nearly used up by earlier ties says little about what is left of it.
-            firm = _row_maxima(reduced) > 1e-4
+            firm = _row_maxima(reduced) > _FIRM
             singles, pairs = np.flatnonzero(firm & (length == 1)), np.flatnonzero(firm & (length == 2))
             pairs = pairs[np.abs(reduced.data[first[pairs]]) == np.abs(reduced.data[first[pairs] + 1])]
             if not len(singles) + len(pairs):
@@ -65,7 +67,7 @@ class Ties:
             group, sign = label[group], sign * flip[group]
             group = np.unique(group, return_inverse=True)[1]
             reduced = natural @ Triplets.picking(group, count, sign).tocsr()
-            reduced.data[np.abs(reduced.data) < 1e-14 * np.repeat(_row_maxima(natural), np.diff(reduced.indptr))] = 0
+            reduced.data[np.abs(reduced.data) < _CANCELLED] = 0
             reduced.eliminate_zeros()
         self.settled = np.zeros(rows.shape[0], dtype=bool)
         self.settled[self._chosen] = self._used | (np.diff(reduced.indptr) == 0)
@@ -83,16 +85,16 @@ class Ties:
         return self.basis @ x[self._leaders] + 0.0
 
     @cached_property
-    def _laplacian(self) -> tuple[Matrix, Array, Any]:
+    def _laplacian(self) -> tuple[Matrix, Array, Solve]:
         followers = np.setdiff1d(np.arange(len(self._units)), self._leaders, assume_unique=True)
         rows = self._natural[self._used][:, followers]
-        return rows, followers, factor_definite(rows.T @ rows)
+        return rows, followers, factor_pivoted(rows.T @ rows, definite=True)
 
-    def multipliers(self, force: Array) -> Array:
-        """The smallest multipliers of the solved rows that add up to `force`, which has no part along `basis`."""
+    def multipliers(self, gradient: Array) -> Array:
+        """The smallest multipliers of the solved rows that add up to `gradient`, which has no part along `basis`."""
         multipliers = np.zeros(len(self.settled))
         if self._used.any():
-            rows, followers, factor = self._laplacian
-            natural = rows @ factor.solve((force / self._units)[followers])
+            rows, followers, solve = self._laplacian
+            natural = rows @ solve((gradient / self._units)[followers])
             multipliers[self._chosen[self._used]] = natural / self._row_sizes[self._used]
         return multipliers

@@ -6,10 +6,6 @@ from concurrent.futures import Future, wait
 from threading import Event, Thread, current_thread, main_thread
 from typing import Any
 
-import clarabel
-from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims_to_solver_cones
-from scipy import sparse
-
 # These catch Ctrl-C themselves, and report it only as a status.
 _WAS_INTERRUPTED: dict[str, Callable[[Any], bool]] = {
     "SCS": lambda raw: raw["info"]["status_val"] == -5,
@@ -21,26 +17,17 @@ _SAFE_TO_ABANDON = ("SCS", "OSQP")
 _POLL = 0.02
 
 
-def _clarabel(data: dict[str, Any], options: dict[str, Any], abandoned: Event) -> Any:
-    """CVXPY's own call offers no way to stop it."""
-    P = sparse.triu(data.get("P", sparse.csc_array((len(data["c"]),) * 2)), format="csc")
-    settings = CLARABEL.parse_solver_opts(False, options)
-    solver = clarabel.DefaultSolver(P, data["c"], data["A"], data["b"], dims_to_solver_cones(data["dims"]), settings)
-    solver.set_termination_callback(lambda _: abandoned.is_set())
-    return solver.solve()
+def solve_in_background(solver: str, solve: Callable[[Event], Any]) -> Any:
+    """The solver's raw result. Native code does not return for Ctrl-C, so the calling thread only waits for it.
 
-
-def solve_in_background(problem: Any, chain: Any, data: dict[str, Any], options: dict[str, Any]) -> Any:
-    """The solver's raw result. Native code does not return for Ctrl-C, so the calling thread only waits for it."""
+    `solve` should stop, if it can, once its event is set.
+    """
     result: Future[Any] = Future()
-    solver, abandoned = chain.solver.name(), Event()
+    abandoned = Event()
 
     def work() -> None:
         try:
-            if solver == "CLARABEL":
-                raw = _clarabel(data, options, abandoned)
-            else:
-                raw = chain.solve_via_data(problem, data, False, False, options)
+            raw = solve(abandoned)
             if solver in _WAS_INTERRUPTED and _WAS_INTERRUPTED[solver](raw):
                 signal.raise_signal(signal.SIGINT)
             result.set_result(raw)

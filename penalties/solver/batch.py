@@ -4,60 +4,46 @@ A set with no formula is compiled once, and its data go to Clarabel point by poi
 """
 
 from collections.abc import Iterator
-from typing import Any
 
-import clarabel
-import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
 from polarfit.penalties.arrays import Array, dense, largest
 from polarfit.penalties.factors.base import Factor
-from polarfit.penalties.lowering.conic_data import cvxpy_lock, lower_polar
+from polarfit.penalties.linalg.triplets import Triplets
+from polarfit.penalties.lowering.conic_data import lower_polar
 from polarfit.penalties.lowering.normal_form import NormalForm
 from polarfit.penalties.solver import queries
+from polarfit.penalties.solver.capacity import fits_interior_point
+from polarfit.penalties.solver.conic import clarabel_solver
+from polarfit.penalties.solver.conic_form import support_form
 from polarfit.penalties.solver.program import ScaledProgram
 from polarfit.penalties.solver.smooth import Distance
 
-_STEP, _SOFTNESS = 1e-6, 1e-6
-
-
-def _cones(dims: Any) -> list[Any]:
-    return [
-        *[clarabel.ZeroConeT(dims.zero), clarabel.NonnegativeConeT(dims.nonneg)],
-        *map(clarabel.SecondOrderConeT, dims.soc),
-        *map(clarabel.PSDTriangleConeT, dims.psd),
-        *(clarabel.ExponentialConeT() for _ in range(dims.exp)),
-        *map(clarabel.PowerConeT, dims.p3d),
-        *(clarabel.GenPowerConeT(powers, 1) for powers in dims.pnd),
-    ]
+# Central differences of a projection at points of order 1 are accurate to about 1e-10 at this step.
+_STEP = 1e-6
+# The compliance given to a pinned direction. It is far below the 4 decimals to which eigenvalues are rounded.
+_SOFTNESS = 1e-6
 
 
 def _solve_each(program: ScaledProgram, targets: Array, offsets: Array) -> Iterator[tuple[str, float, Array, Array]]:
     """min 0.5 ||x[:lead] - target||^2 + h_C(M x + offset) for each row: the status, h, x and the multiplier."""
-    (rows, count), lead = program.M.shape, program.lead
-    with cvxpy_lock:
-        x, t = cp.Variable(count + 1), cp.Variable(rows)
-        value, domain = program.C.epigraph(t)
-        # Marks in the costs and constants show where CVXPY has put the variables and the rows.
-        marks = 1e30 * np.arange(1, rows + 1)
-        needs = [program.M @ x[:count] - t == marks, value <= x[count], *domain]
-        data = cp.Problem(cp.Minimize(np.arange(1, count + 2) @ x), needs).get_problem_data(cp.CLARABEL)[0]
-    columns, links = np.argsort(data["c"])[-count - 1 :], np.argsort(data["b"])[-rows:]
-    q, b, curvature = np.zeros(len(data["c"])), data["b"].copy(), np.zeros(len(data["c"]))
-    q[columns[-1]], curvature[columns[:lead]], b[links] = 1, 1, 0
-    settings = clarabel.DefaultSettings()
-    settings.verbose = settings.presolve_enable = settings.chordal_decomposition_enable = False
-    settings.direct_solve_method, settings.input_sparse_dropzeros = "qdldl", False
-    solver = clarabel.DefaultSolver(
-        sparse.diags_array(curvature, format="csc"), q, data["A"], b, _cones(data["dims"]), settings
+    support, lead = support_form(program.C), np.arange(program.lead)
+    if not fits_interior_point(support.sides):
+        raise ValueError(f"Monte Carlo cannot hold a semidefinite block of order {max(support.sides)} in memory")
+    form, on_offset = support.compose(program.M, np.zeros(support.dim)), support.A.tocsr()[:, : support.dim]
+    solver = clarabel_solver(
+        form._replace(P=Triplets(lead, lead, np.ones(len(lead)), form.P.shape)),
+        presolve_enable=False,  # either would forbid new data
+        chordal_decomposition_enable=False,
     )
     for target, offset in zip(targets, offsets):
-        q[columns[:lead]], b[links] = -target, -offset
-        solver.update(q=q.tolist(), b=b.tolist())
+        cost = form.c.copy()
+        cost[lead] -= target
+        solver.update(q=cost.tolist(), b=(form.b - on_offset @ offset).tolist())
         found = solver.solve()
-        solution = np.array(found.x)[columns]
-        yield str(found.status), solution[-1], solution[:-1], np.array(found.z)[links]
+        z = np.array(found.x)
+        value = form.c @ z + support.c[: support.dim] @ offset
+        yield str(found.status), value, z[: form.dim], support.subgradient(np.array(found.z))
 
 
 def supports(form: NormalForm, points: Array) -> Array:

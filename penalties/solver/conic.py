@@ -1,22 +1,41 @@
-"""A first, approximate solution of a program from a conic solver, through CVXPY."""
+"""A first, approximate solution of a program from a conic solver."""
 
 import warnings
+from threading import Event
 from typing import Any
 
+import clarabel
 import cvxpy as cp
 import numpy as np
 
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.lowering.conic_data import cvxpy_lock
 from polarfit.penalties.solver.background import solve_in_background
+from polarfit.penalties.solver.capacity import check_entries, factorization, fits_interior_point
+from polarfit.penalties.solver.conic_form import ConicForm, program_form, support_form
 from polarfit.penalties.solver.program import Point, ScaledProgram
 
-MOST_ENTRIES, LARGEST_SIDE = 20_000_000, 150
+# Newton's method needs the right face. From a start at 1e-8 it can diverge, and this costs about 3 more iterations.
+_START_TOLERANCE = 1e-12
+# A model whose answer is used as it stands is solved to the certificate's tolerance.
+_MODEL_TOLERANCE = 1e-10
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "CLARABEL": {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10, "accept_unknown": True},
+    "CLARABEL": {"accept_unknown": True},
     # Newton's method does the same job afterwards, and OSQP forgets a Ctrl-C that comes while it polishes.
     "OSQP": {"polishing": False},
 }
+# SCS stands in where Clarabel would not fit. It converges linearly, so its iterations are capped.
+_STAND_IN = {"eps_abs": _START_TOLERANCE, "eps_rel": _START_TOLERANCE, "max_iters": 10_000}
+_NO_SOLUTION = {
+    "PrimalInfeasible": "infeasible",
+    "DualInfeasible": "unbounded",
+    "AlmostPrimalInfeasible": "infeasible_inaccurate",
+    "AlmostDualInfeasible": "unbounded_inaccurate",
+}
+# A penalty below this share of the loss is beyond the conic solver, and is left to Newton's method.
+_LEAST_PENALTY = 1e-12
+# Times the square of the number of variables, this exceeds the multipliers of a program in its own units.
+_WIDEST_BLOCK = 1e4
 
 
 def solver_name(solver: str | None) -> str:
@@ -28,16 +47,37 @@ def solver_name(solver: str | None) -> str:
     return solver.upper()
 
 
-def run(problem: cp.Problem, solver: str = "CLARABEL") -> str:
+def clarabel_solver(form: ConicForm, **options: Any) -> Any:
+    settings = clarabel.DefaultSettings()
+    for name, value in {"verbose": False, "direct_solve_method": factorization(form), **options}.items():
+        setattr(settings, name, value)
+    return clarabel.DefaultSolver(form.P.tocsr().tocsc(), form.c, form.A.tocsr().tocsc(), form.b, form.cones, settings)
+
+
+def _interior_point(form: ConicForm, tolerance: float) -> Any:
+    def solve(abandoned: Event) -> Any:
+        solver = clarabel_solver(form, tol_gap_abs=tolerance, tol_gap_rel=tolerance, tol_feas=tolerance)
+        solver.set_termination_callback(lambda _: abandoned.is_set())
+        return solver.solve()
+
+    return solve_in_background("CLARABEL", solve)
+
+
+def run(problem: cp.Problem, solver: str = "CLARABEL", options: dict[str, Any] | None = None) -> str:
     """Solve a CVXPY problem, and return its status or "solver_error"."""
-    options = dict(_OPTIONS.get(solver, {}))
+    options = dict(options or _OPTIONS.get(solver, {}))
     with cvxpy_lock:
         try:
             data, chain, inverse = problem.get_problem_data(solver, solver_opts=options)
         except cp.SolverError as error:
             raise ValueError(f"solver {solver} cannot take this problem: {error}") from None
     try:
-        raw = solve_in_background(problem, chain, data, options)
+        if solver != "CLARABEL":
+            raw = solve_in_background(solver, lambda _: chain.solve_via_data(problem, data, False, False, options))
+        elif fits_interior_point((form := ConicForm.of_data(data)).sides):
+            raw = _interior_point(form, _MODEL_TOLERANCE)
+        else:
+            return run(problem, "SCS", _STAND_IN)
         with cvxpy_lock, warnings.catch_warnings(action="ignore"):
             problem.unpack_results(raw, chain, inverse)
     except cp.SolverError:
@@ -45,38 +85,39 @@ def run(problem: cp.Problem, solver: str = "CLARABEL") -> str:
     return str(problem.status)
 
 
-def _check_size(program: ScaledProgram) -> None:
-    """Refuse, before anything is built, what an interior-point method would need tens of gigabytes for."""
-    entries, side = program.smooth.entries + program.M.nnz, max(f.matrix_side for f in program.C.factors)
-    if entries > MOST_ENTRIES or max(side, program.smooth.matrix_side) > LARGEST_SIDE:
-        raise ValueError(
-            f"this conic program is past the limits of {MOST_ENTRIES:,} nonzeros and of semidefinite blocks of order "
-            f'{LARGEST_SIDE}; use method="auto" with a penalty that has a direct proximal operator, or less data'
-        )
-
-
 def _objective_unit(program: ScaledProgram) -> float:
     """Midway between the loss and a small penalty, so that the solver's tolerance resolves both."""
-    return float(np.sqrt(np.clip(program.C.extents.max(), 1e-12, 1.0))) if program.C.extents.any() else 1.0
+    return float(np.sqrt(np.clip(program.C.extents.max(), _LEAST_PENALTY, 1.0))) if program.C.extents.any() else 1.0
 
 
 def _capped(program: ScaledProgram) -> ScaledProgram:
     """Very wide blocks act as constraints, and slightly narrower ones give the solver the same face."""
     extents = program.C.extents
-    reach = 1e4 * max(1, len(program.units)) ** 2
+    reach = _WIDEST_BLOCK * max(1, len(program.units)) ** 2
     points = [f.lower == f.upper if isinstance(f, Intervals) else np.zeros(len(f.sizes)) for f in program.C.factors]
     by = np.where(np.concatenate(points), 1.0, reach / np.maximum(extents, reach))
     return program.with_factors(program.C.scaled(by)) if program.C.holds_origin else program
 
 
 def solve_primal(program: ScaledProgram, solver: str = "CLARABEL") -> tuple[Point | None, str]:
-    """Minimize over x. The multiplier of t = M x + offset is v."""
-    _check_size(program)
+    """Minimize over x. v is the subgradient of h at M x + offset that the solver's duals give."""
+    check_entries(program)
     unit = _objective_unit(program)
+    C = _capped(program).times(1 / unit).C
+    if solver == "CLARABEL":
+        form = program_form(program, support := support_form(C), unit)
+        if fits_interior_point(form.sides):
+            raw = _interior_point(form, _START_TOLERANCE)
+            if status := _NO_SOLUTION.get(str(raw.status)):
+                return None, status
+            # Even a solver that has stalled leaves a better start than none.
+            x, duals = np.array(raw.x[: form.dim]), np.array(raw.z[len(form.b) - len(support.b) :])
+            status = "optimal" if str(raw.status) == "Solved" else "optimal_inaccurate"
+            return Point(x, unit * support.subgradient(duals)), status
     with cvxpy_lock:
         x, t = cp.Variable(len(program.units)), cp.Variable(program.C.dim)
         link = program.M @ x + program.offset == t
-        objective, domain = _capped(program).times(1 / unit).C.epigraph(t)
+        objective, domain = C.epigraph(t)
         if program.lead:
             natural = cp.multiply(program.units[: program.lead], x[: program.lead])
             smooth, needs = program.smooth.epigraph(natural, program.value_unit * unit)
@@ -90,7 +131,7 @@ def solve_primal(program: ScaledProgram, solver: str = "CLARABEL") -> tuple[Poin
 
 def solve_dual(program: ScaledProgram, solver: str = "CLARABEL") -> tuple[Point | None, str]:
     """Maximize over v in C, using membership alone. The multiplier of stationarity is x."""
-    _check_size(program)
+    check_entries(program)
     with cvxpy_lock:
         v, side = cp.Variable(program.C.dim), program.smooth.conjugate(program.value_unit)
         pull = cp.multiply(program.units[: program.lead] / program.value_unit, side.pull)

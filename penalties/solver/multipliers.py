@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import EPS, Array, largest
-from polarfit.penalties.linalg.saddle import solve_saddle
+from polarfit.penalties.linalg.saddle import factor_saddle
 from polarfit.penalties.solver.program import Point
 from polarfit.penalties.solver.restriction import row_steps
 from polarfit.penalties.solver.witness import Witness
@@ -61,7 +61,7 @@ def multiplier_step(start: Witness, stiffness: float) -> Witness:
         rows = face.rows.tocsr()
         softness = (sparse.diags_array(face.compliance) + rows @ rows.T) / row_steps(face, program, steps)[:, None]
         T, G, target = program.root(anchor + move, identity), rows @ program.M, np.zeros(rows.shape[0])
-        direction = solve_saddle(T, G, face.radial.tocsr(), softness, damping, -gradient, target)[0]
+        direction = factor_saddle(T, G, face.radial.tocsr(), softness, damping)(-gradient, target)[0]
         if not (descent := float(gradient @ direction)) < 0:
             break
         length = line_search(partial(slope, move, direction), descent)

@@ -23,7 +23,7 @@ def newton(start: Witness, patience: int = 3) -> Witness:
         # On ill-conditioned faces the residual reaches round-off a step before the solution settles.
         if witness.error <= ROUND_OFF and (last_move <= 1e-11 or last_error <= ROUND_OFF):
             return witness
-        step, v = restriction.newton_step(x, multiplier, regularization, witness.dual_unit)
+        step, v = restriction.newton_steps(x, regularization, witness.dual_unit)(multiplier)
         finite = np.isfinite(step).all() and np.isfinite(v).all()
         if finite and largest(step) <= 1e-6 * max(1.0, largest(x)) and witness.error > ROUND_OFF:
             lagged = Witness(program, Point(x, v, step))

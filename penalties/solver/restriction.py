@@ -1,11 +1,13 @@
 """A program restricted to one face of C, where it is smooth."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import linalg, sparse
 
 from polarfit.penalties.arrays import Array, Matrix, dense
 from polarfit.penalties.factors.base import Face
-from polarfit.penalties.linalg.saddle import solve_saddle
+from polarfit.penalties.linalg.saddle import factor_saddle
 from polarfit.penalties.linalg.ties import Ties
 from polarfit.penalties.solver.program import ScaledProgram
 
@@ -42,28 +44,27 @@ class Restriction:
         self.radial = face.radial.tocsr()[self.open]
         self.compliance = face.compliance[self.open] / self.steps[self.open]
 
-    def newton_step(self, x: Array, multiplier: Array, regularization: float, dual_unit: float) -> tuple[Array, Array]:
-        """The step from x, which satisfies the ties, to the optimum of the face's model, and the new multiplier.
+    def newton_steps(
+        self, x: Array, regularization: float, dual_unit: float, pivoted: bool = False
+    ) -> Callable[[Array], tuple[Array, Array]]:
+        """From a multiplier to the step from x to the optimum of the face's model, and the new multiplier.
 
-        The regularization picks the shortest step where the solution or its multiplier is not unique.
+        x satisfies the ties. The regularization picks the shortest step where x or its multiplier is not unique.
         """
         program, basis = self.program, self.ties.basis
-        gradient = program.gradient(x)
-        pull = program.MT @ multiplier
-        softness = self.compliance + regularization / np.maximum(self.steps[self.open], 1)
-        move, open_multipliers = solve_saddle(
-            program.root(x, basis),
-            self.G,
-            self.radial,
-            sparse.diags_array(softness),
-            regularization * min(dual_unit, 1.0),
-            -(basis.T @ (gradient + pull)),
-            -(self.rows @ program.image(x))[self.open],
-        )
-        step, multipliers = basis @ move, np.zeros(self.rows.shape[0])
-        multipliers[self.open] = open_multipliers
-        unbalanced = program.gradient(x, step) + pull + self._full_G.T @ multipliers
-        return step, multiplier + self.rows.T @ (multipliers + self.ties.multipliers(-unbalanced))
+        softness = sparse.diags_array(self.compliance + regularization / np.maximum(self.steps[self.open], 1))
+        damping = regularization * min(dual_unit, 1.0)
+        solve = factor_saddle(program.root(x, basis), self.G, self.radial, softness, damping, pivoted)
+        gradient, target = program.gradient(x), -(self.rows @ program.image(x))[self.open]
+
+        def step_from(multiplier: Array) -> tuple[Array, Array]:
+            subgradient, changes = program.MT @ multiplier, np.zeros(self.rows.shape[0])
+            move, changes[self.open] = solve(-(basis.T @ (gradient + subgradient)), target)
+            step = basis @ move
+            imbalance = program.gradient(x, step) + subgradient + self._full_G.T @ changes
+            return step, multiplier + self.rows.T @ (changes + self.ties.multipliers(-imbalance))
+
+        return step_from
 
     def tangent_model(self) -> tuple[Matrix, Array]:
         """Directions of x that keep the pinned rows at 0, and a square root of the penalty's curvature in them."""

@@ -20,6 +20,14 @@ class Conjugate(NamedTuple):
     constraints: list[cp.Constraint]
 
 
+class LeastSquares(NamedTuple):
+    """0.5 ||T x - target||^2 + slope'x."""
+
+    T: Matrix
+    target: Array
+    slope: Array | float = 0.0
+
+
 class Smooth(ABC):
     units: Array  # the natural size of each variable, or NaN where f has no say
     value_unit: float | None = None  # the natural size of f
@@ -51,6 +59,10 @@ class Smooth(ABC):
         """T @ directions for some T whose Gram matrix T'T is the Hessian."""
         return sparse.csr_array((0, directions.shape[1]))
 
+    def least_squares(self) -> LeastSquares | None:
+        """f up to a constant, if it is quadratic. The conic solver then needs no CVXPY model of it."""
+        return None
+
     @abstractmethod
     def epigraph(self, x: cp.Expression, unit: float) -> tuple[cp.Expression, list[cp.Constraint]]:
         """f / unit in CVXPY up to a constant, written so that its own variables are of order 1."""
@@ -72,6 +84,9 @@ class Linear(Smooth):
 
     def gradient(self, x: Array, lag: Array | None = None) -> Array:
         return self.slope
+
+    def least_squares(self) -> LeastSquares:
+        return LeastSquares(np.zeros((0, len(self.slope))), np.zeros(0), self.slope)
 
     def epigraph(self, x: cp.Expression, unit: float) -> tuple[cp.Expression, list[cp.Constraint]]:
         return (self.slope / unit) @ x, []
@@ -105,6 +120,9 @@ class Distance(Smooth):
 
     def root(self, x: Array, directions: Matrix) -> Matrix:
         return scale_rows(self._root, directions)
+
+    def least_squares(self) -> LeastSquares:
+        return LeastSquares(sparse.diags_array(self._root), self._root * self.point)
 
     def epigraph(self, x: cp.Expression, unit: float) -> tuple[cp.Expression, list[cp.Constraint]]:
         return 0.5 * cp.sum_squares(cp.multiply(self._root / np.sqrt(unit), x - self.point)), []

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from polarfit.penalties.arrays import largest
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.solver.certificate import TOLERANCE
 from polarfit.penalties.solver.conic import solve_primal
@@ -13,7 +14,18 @@ from polarfit.penalties.solver.witness import Witness
 
 # On the right face Newton's method gets this far. Short of it, tiny coefficients may belong at 0.
 SETTLED = 1e-13
+# Where neither side of a cone is strictly complementary, a start is off by about the square root of its tolerance.
+_NEAR_APEX = 1e-4
 _STIFFNESS = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e6, 1e12, 1e8)
+
+
+def _at_apex(start: Witness) -> Witness | None:
+    """The solution, if it is x = 0. Every cone is at its apex there, and an interior point approaches only slowly."""
+    program, (x, v, _) = start.program, start.point
+    if program.offset.any() or not program.lead or not x.any() or largest(x[: program.lead]) > _NEAR_APEX:
+        return None
+    found = newton(Witness(program, Point(np.zeros(len(x)), v)), patience=1)
+    return found if found.error <= SETTLED and not found.point.x.any() and found.certificate.ok else None
 
 
 def polish(
@@ -31,6 +43,8 @@ def polish(
         enough = 0.2 * TOLERANCE if program.C.has_small_faces else TOLERANCE
         if on_face and current.error <= enough and current.certificate.ok:
             return snapped(current, on_face=True)
+        if (apex := _at_apex(current)) is not None:
+            return apex
         best = newton(current)
         if best.error < 1e-3 * current.error:
             current = best

@@ -1,5 +1,7 @@
 """The evidence for a point of any program, gathered without trusting whatever produced it."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from polarfit.penalties.arrays import EPS, Array, dense, largest
@@ -101,9 +103,14 @@ class Witness:
         worst = float(np.max([self.residual, gap]))
         return worst if np.isfinite(worst + found.objective[0] + self.dual_unit) else np.inf
 
+    @cached_property
+    def _undamped_steps(self) -> Callable[[Array], tuple[Array, Array]]:
+        """Barely damped Newton steps from this point, for any multiplier, on one factorization."""
+        return self.restriction.newton_steps(self.point.x, PRICING_DAMPING, self.dual_unit, pivoted=True)
+
     def _undamped_step(self, multiplier: Array) -> Array:
         with np.errstate(all="ignore"):
-            return self.restriction.newton_step(self.point.x, multiplier, PRICING_DAMPING, self.dual_unit)[0]
+            return self._undamped_steps(multiplier)[0]
 
     @cached_property
     def _remaining_step(self) -> Array:
@@ -147,6 +154,7 @@ class Witness:
         if found.ok and program.C.may_touch:
             evidence = evidence._replace(drift=max(evidence.drift, self._hidden_drift()))
             (found,) = certify(evidence, rates, self._newton_gain, program.value_unit)
+        self.__dict__.pop("_undamped_steps", None)  # a fit may keep its witness, and a factorization does not pickle
         return found
 
     @property
