@@ -10,7 +10,7 @@ from polarfit.penalties.linalg.null_space import independent_rows
 from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.prox.plan import Plan
 from polarfit.penalties.sets.structure import Chain
-from polarfit.penalties.solver.derivative import hat_root
+from polarfit.penalties.solver.derivative import hat_root, hat_trace
 from polarfit.problems.fit import Fit
 from polarfit.problems.separable import Blocks
 
@@ -122,8 +122,8 @@ def divergence(fit: Fit) -> float:
     flat = not restriction.compliance.any() and not problem.ridge
     if flat and problem.program.is_injective and not problem.program.form.hidden and independent_rows(restriction.G):
         return float(restriction.G.shape[1] - restriction.G.shape[0])
-    root = hat_root(witness, problem.n * problem.loss.outputs)
-    return float(root.shape[1] if flat else (root * root).sum())
+    trace = hat_trace(witness, problem.n * problem.loss.outputs)
+    return float(round(trace)) if flat else trace
 
 
 def _hat_factor(fit: Fit) -> tuple[Matrix, Array]:

@@ -1,7 +1,6 @@
 """Sparse systems [[P, J'], [J, -S]] with P and S positive semidefinite."""
 
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 import qdldl
@@ -14,8 +13,8 @@ Solve = Callable[[Array], Array]
 
 # With this on the diagonal every order of elimination works, and about half of the digits survive it.
 _STATIC_PIVOT = 1e-8
-# GMRES restores the others. It aims at the first relative residual, and the second still serves a Newton step.
-_AIM, _ENOUGH = 1e-13, 1e-5
+# GMRES restores the others, and aims at this relative residual.
+_AIM = 1e-13
 # Each iteration recovers about one direction that the static pivots hide, at a small part of a factorization's cost.
 _MOST_ITERATIONS = 20
 
@@ -33,7 +32,7 @@ def factor_pivoted(K: Matrix, definite: bool = False) -> Solve:
         return singular
 
 
-def _gmres(K: Matrix, approximate: Solve, right: Array) -> Array:
+def _gmres(K: Matrix, approximate: Solve, right: Array, accuracy: float) -> Array:
     """Flexible GMRES, which keeps the preconditioned vectors, and so tolerates the round-off in them."""
     size = np.linalg.norm(right)
     basis, trials = np.zeros((2, _MOST_ITERATIONS + 1, len(right)))
@@ -51,28 +50,32 @@ def _gmres(K: Matrix, approximate: Solve, right: Array) -> Array:
             return singular(right)
         weights = np.linalg.lstsq(hessenberg[:, :count], first)[0]
         residual = np.linalg.norm(hessenberg[:, :count] @ weights - first)
-        if residual <= _AIM or not length or _ENOUGH > residual > last / 2:
+        if residual <= _AIM or not length or accuracy > residual > last / 2:
             break
         basis[count], last = image / length, residual
     return size * (weights @ trials[:count])
 
 
-def factor_static(K: Matrix, positive: int) -> Solve:
+def factor_static(K: Matrix, positive: int, accuracy: float) -> Solve:
     """L D L' in the order of least fill, as an interior-point method factors. P has `positive` rows.
 
-    A system that this cannot solve is factored again with pivoting.
+    If this leaves a relative residual over `accuracy`, the system is factored again with pivoting.
     """
     K, signs = K.tocsc(), np.where(np.arange(K.shape[0]) < positive, 1.0, -1.0)
     shift = sparse.diags_array(signs * np.maximum(_STATIC_PIVOT - signs * K.diagonal(), 0))
-    pivoted = cache(lambda: factor_pivoted(K))
     try:
         approximate = qdldl.Solver(sparse.triu(K + shift, format="csc"), upper=True).solve
     except (RuntimeError, ValueError):  # a pivot cancelled to 0
-        return pivoted()
+        return factor_pivoted(K)
+    pivoted: Solve | None = None
 
     def solve(right: Array) -> Array:
-        found = _gmres(K, approximate, right) if right.any() else right
-        solved = np.linalg.norm(K @ found - right) <= _ENOUGH * np.linalg.norm(right)
-        return found if solved else pivoted()(right)
+        nonlocal pivoted
+        if pivoted is None:
+            found = _gmres(K, approximate, right, accuracy) if right.any() else right
+            if np.linalg.norm(K @ found - right) <= accuracy * np.linalg.norm(right):
+                return found
+            pivoted = factor_pivoted(K)
+        return pivoted(right)
 
     return solve

@@ -14,6 +14,8 @@ from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
 from polarfit.penalties.linalg.quasidefinite import Solve, factor_pivoted, factor_static, singular
 from polarfit.penalties.sizes import MOST_DENSE
 
+# A Newton step with this relative residual still gains as many digits.
+INEXACT = 1e-5
 # Between these orders a Cholesky factorization is long enough to start threads, and too short to repay them.
 _ONE_THREAD = range(61, 2500)
 # LAPACK beats a sparse factorization up to this order, or from this share of nonzeros, without and with pivoting.
@@ -72,13 +74,14 @@ def _split_root(T: Matrix, damping: float, is_dense: bool) -> tuple[Matrix, Matr
 
 
 def factor_saddle(
-    T: Matrix, G: Matrix, radial: Matrix, softness: Matrix, damping: float, pivoted: bool = False
+    T: Matrix, G: Matrix, radial: Matrix, softness: Matrix, damping: float, accuracy: float = INEXACT
 ) -> Callable[[Array, Array], tuple[Array, Array]]:
     """The map from (descent, target) to the step d and the multipliers m. They are NaN if the system is singular.
 
         (T'T + damping) d + G'm = descent,     G d - radial a - softness m = target,     radial'm = 0.
 
-    Only a `pivoted` factorization resolves directions in which the right side is at round-off.
+    `accuracy` is the relative residual that will do. 0 asks for pivoting, which alone resolves the directions in which
+    the right side is at round-off.
     """
     (height, width), rays = G.shape, radial.shape[1]
     if not width + height:
@@ -92,7 +95,7 @@ def factor_saddle(
     if sparse.issparse(T) and T.nnz > _DENSE_SHARE * T.shape[0] * width:
         T = dense(T)
     order, filled = size + np.count_nonzero(~soft), J.nnz + (T.nnz if sparse.issparse(T) else width * min(T.shape))
-    share = _FILLED_IF_PIVOTED if pivoted else _FILLED
+    share = _FILLED if accuracy else _FILLED_IF_PIVOTED
     is_dense = order <= _SMALL_ORDER or order * order <= min(MOST_DENSE, filled / share)
     if is_dense:
         J = dense(J) if J.nnz > _DENSE_SHARE * height * size or height * size < _FEW_ENTRIES else J
@@ -116,7 +119,7 @@ def factor_saddle(
         T.resize((T.shape[0], size))
         rows, corner = sparse.vstack([rows, T]), sparse.block_diag([hard, sparse.eye_array(T.shape[0])])
         K = sparse.block_array([[P + gram, rows.T], [rows, -corner]], format="csc")
-        solve = factor_pivoted(K, definite=not rows.shape[0]) if pivoted else factor_static(K, size)
+        solve = factor_static(K, size, accuracy) if accuracy else factor_pivoted(K, definite=not rows.shape[0])
 
     def solve_for(descent: Array, target: Array) -> tuple[Array, Array]:
         lead = np.concatenate([descent, np.zeros(rays)]) + eliminated.T @ (weights * target[soft])

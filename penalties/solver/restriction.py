@@ -7,7 +7,7 @@ from scipy import linalg, sparse
 
 from polarfit.penalties.arrays import Array, Matrix, dense
 from polarfit.penalties.factors.base import Face
-from polarfit.penalties.linalg.saddle import factor_saddle
+from polarfit.penalties.linalg.saddle import INEXACT, factor_saddle
 from polarfit.penalties.linalg.ties import Ties
 from polarfit.penalties.solver.program import ScaledProgram
 
@@ -45,7 +45,7 @@ class Restriction:
         self.compliance = face.compliance[self.open] / self.steps[self.open]
 
     def newton_steps(
-        self, x: Array, regularization: float, dual_unit: float, pivoted: bool = False
+        self, x: Array, regularization: float, dual_unit: float, accuracy: float = INEXACT
     ) -> Callable[[Array], tuple[Array, Array]]:
         """From a multiplier to the step from x to the optimum of the face's model, and the new multiplier.
 
@@ -54,7 +54,7 @@ class Restriction:
         program, basis = self.program, self.ties.basis
         softness = sparse.diags_array(self.compliance + regularization / np.maximum(self.steps[self.open], 1))
         damping = regularization * min(dual_unit, 1.0)
-        solve = factor_saddle(program.root(x, basis), self.G, self.radial, softness, damping, pivoted)
+        solve = factor_saddle(program.root(x, basis), self.G, self.radial, softness, damping, accuracy)
         gradient, target = program.gradient(x), -(self.rows @ program.image(x))[self.open]
 
         def step_from(multiplier: Array) -> tuple[Array, Array]:

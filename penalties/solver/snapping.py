@@ -37,7 +37,7 @@ def _refined(witness: Witness) -> Witness:
     program, x, noise = witness.program, witness.point.x, _noise(witness)
     if not ((noise < np.abs(x)) & (np.abs(x) < _MAGNIFIED * noise))[: program.lead].any():
         return witness
-    step, v = witness.restriction.newton_steps(x, PRICING_DAMPING, witness.dual_unit, pivoted=True)(witness.multiplier)
+    step, v = witness.restriction.newton_steps(x, PRICING_DAMPING, witness.dual_unit, accuracy=0.0)(witness.multiplier)
     found = Witness(program, Point(x + step, v))
     return found if found.error <= max(witness.error, ROUND_OFF) else witness
 

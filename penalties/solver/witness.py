@@ -68,18 +68,18 @@ class Witness:
         terms = self.dual_unit + self.sizes.terms + program.abs_MT @ np.abs(self.multiplier)
         resolution = np.minimum(program.abs_M @ self.sizes.resolution + self.dual_unit, 1.0)
         image_size = C.block_max(resolution + self._summands)
-        force, misfit = np.abs(self.imbalance), np.abs(self.image - self.t)
+        imbalance, misfit = np.abs(self.imbalance), np.abs(self.image - self.t)
         penalty, (drift, drift_cost) = C.support(self.t), self._drift()
         objective = program.smooth_value(x) + penalty
         slackness = abs(penalty - self.multiplier @ self.t) + drift_cost
         if C.has_curved_cones:
             # Where a minimum is not attained, variables run off, and would hide a real error in their round-off.
-            slackness += np.abs(self.multiplier) @ misfit + np.abs(x[program.lead :]) @ force[program.lead :]
+            slackness += np.abs(self.multiplier) @ misfit + np.abs(x[program.lead :]) @ imbalance[program.lead :]
         else:
             slackness += np.abs(self.multiplier) @ np.maximum(misfit - ROUND_OFF * image_size[C.block], 0)
         return Evidence(
             x[None],
-            force[None],
+            imbalance[None],
             terms[None],
             objective=np.array([objective]),
             headroom=np.array([objective - program.smooth.least_value / program.value_unit]),
@@ -106,7 +106,7 @@ class Witness:
     @cached_property
     def _undamped_steps(self) -> Callable[[Array], tuple[Array, Array]]:
         """Barely damped Newton steps from this point, for any multiplier, on one factorization."""
-        return self.restriction.newton_steps(self.point.x, PRICING_DAMPING, self.dual_unit, pivoted=True)
+        return self.restriction.newton_steps(self.point.x, PRICING_DAMPING, self.dual_unit, accuracy=0.0)
 
     def _undamped_step(self, multiplier: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -143,7 +143,9 @@ class Witness:
         growth = max(largest(x) / size, largest(v) / max(1.0, largest(C.extents)))
         # Near the apex, a misfit is an angle, and its square is how far inside the set the dual point may be.
         angle = largest(self.image - self.t) / (largest(self.image) or 1.0)
-        near_apex = min(angle**2, largest(x[: program.lead]))
+        # An image that is only the round-off of the coefficients has no direction.
+        height = largest(x[: program.lead])
+        near_apex = min(angle**2, height) if largest(self.image) > ROUND_OFF * height else 0.0
         return max(largest(moves) / size, 10 * PRICING_DAMPING * growth, near_apex)
 
     @cached_property
