@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 import qdldl
-from scipy import sparse
+from scipy import linalg, sparse
+from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
-from polarfit.penalties.arrays import Array, Matrix
+from polarfit.penalties.arrays import Array, Matrix, scale_rows
+from polarfit.penalties.sizes import MOST_DENSE
 
 Solve = Callable[[Array], Array]
 
@@ -17,17 +19,47 @@ _STATIC_PIVOT = 1e-8
 _AIM = 1e-13
 # Each iteration recovers about one direction that the static pivots hide, at a small part of a factorization's cost.
 _MOST_ITERATIONS = 20
+# With this many rows of J for each column, most are redundant, and pivoting among them fills a square of their number.
+_TALL = 5
 
 
 def singular(right: Array) -> Array:
     return np.full(len(right), np.nan)
 
 
-def factor_pivoted(K: Matrix, definite: bool = False) -> Solve:
-    """Stable however small P and S are. Pivoting fills the factors, and a `definite` matrix does without it."""
+def factor_dense(P: Array, J: Array, S: Array) -> Solve:
+    factors, pivots, failed = lapack.dgetrf(np.block([[P, J.T], [J, -S]]).T, overwrite_a=True)
+    return singular if failed else lambda right: lapack.dgetrs(factors, pivots, right)[0]
+
+
+def _factor_tall(P: Matrix, J: Matrix, softness: Array) -> Solve:
+    """For a diagonal S. With J's rows weighted to one softness s and J = Q R, what remains is [[P, R'], [R, -s I]]."""
+    (count, _), least = P.shape, softness.min()
+    order = np.argsort(softness)  # heavy rows first keep the factorization accurate in the light ones
+    weights = np.sqrt(least / softness[order])
+    Q, R = linalg.qr(scale_rows(weights, J.tocsr()[order]).toarray(order="F"), True, mode="economic")
+    reduced = factor_dense(P.toarray(), R, least * np.eye(count))
+
+    def solve(right: Array) -> Array:
+        target = weights * right[count:][order]
+        solution = reduced(np.r_[right[:count], along := target @ Q])
+        unmet = target - Q @ along
+        unmet -= Q @ (unmet @ Q)  # again, since dividing by s magnifies what is left along Q
+        found = np.r_[solution[:count], np.empty(len(order))]
+        found[count + order] = weights * (Q @ solution[count:] - unmet / least)
+        return found
+
+    return solve
+
+
+def factor_pivoted(K: Matrix, positive: int) -> Solve:
+    """Stable however small P, which has `positive` rows, and S are. Pivoting fills the factors, unless S is empty."""
+    K, height = K.tocsc(), K.shape[0] - positive
+    if 0 < _TALL * positive < height <= MOST_DENSE / positive and (S := -K[positive:, positive:]).nnz == height:
+        return _factor_tall(K[:positive, :positive], K[positive:, :positive], S.diagonal())
     symmetric = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
     try:
-        return splu(K.tocsc(), **(symmetric if definite else {})).solve
+        return splu(K, **({} if height else symmetric)).solve
     except RuntimeError:
         return singular
 
@@ -66,7 +98,7 @@ def factor_static(K: Matrix, positive: int, accuracy: float) -> Solve:
     try:
         approximate = qdldl.Solver(sparse.triu(K + shift, format="csc"), upper=True).solve
     except (RuntimeError, ValueError):  # a pivot cancelled to 0
-        return factor_pivoted(K)
+        return factor_pivoted(K, positive)
     pivoted: Solve | None = None
 
     def solve(right: Array) -> Array:
@@ -75,7 +107,7 @@ def factor_static(K: Matrix, positive: int, accuracy: float) -> Solve:
             found = _gmres(K, approximate, right, accuracy) if right.any() else right
             if np.linalg.norm(K @ found - right) <= accuracy * np.linalg.norm(right):
                 return found
-            pivoted = factor_pivoted(K)
+            pivoted = factor_pivoted(K, positive)
         return pivoted(right)
 
     return solve

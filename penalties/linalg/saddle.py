@@ -11,7 +11,7 @@ from scipy.linalg import blas, lapack
 from threadpoolctl import ThreadpoolController
 
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
-from polarfit.penalties.linalg.quasidefinite import Solve, factor_pivoted, factor_static, singular
+from polarfit.penalties.linalg.quasidefinite import Solve, factor_dense, factor_pivoted, factor_static
 from polarfit.penalties.sizes import MOST_DENSE
 
 # A Newton step with this relative residual still gains as many digits.
@@ -57,8 +57,7 @@ def _factor_dense(P: Array, J: Array, softness: Array) -> Solve:
         return np.copy
     if not len(J) and (factor := cholesky(P)) is not None:
         return partial(cholesky_solve, factor)
-    factors, pivots, failed = lapack.dgetrf(np.block([[P, J.T], [J, -softness]]).T, overwrite_a=True)
-    return singular if failed else lambda right: lapack.dgetrs(factors, pivots, right)[0]
+    return factor_dense(P, J, softness)
 
 
 def _split_root(T: Matrix, damping: float, is_dense: bool) -> tuple[Matrix, Matrix]:
@@ -119,7 +118,7 @@ def factor_saddle(
         T.resize((T.shape[0], size))
         rows, corner = sparse.vstack([rows, T]), sparse.block_diag([hard, sparse.eye_array(T.shape[0])])
         K = sparse.block_array([[P + gram, rows.T], [rows, -corner]], format="csc")
-        solve = factor_static(K, size, accuracy) if accuracy else factor_pivoted(K, definite=not rows.shape[0])
+        solve = factor_static(K, size, accuracy) if accuracy else factor_pivoted(K, size)
 
     def solve_for(descent: Array, target: Array) -> tuple[Array, Array]:
         lead = np.concatenate([descent, np.zeros(rays)]) + eliminated.T @ (weights * target[soft])

@@ -88,7 +88,7 @@ class Ties:
     def _laplacian(self) -> tuple[Matrix, Array, Solve]:
         followers = np.setdiff1d(np.arange(len(self._units)), self._leaders, assume_unique=True)
         rows = self._natural[self._used][:, followers]
-        return rows, followers, factor_pivoted(rows.T @ rows, definite=True)
+        return rows, followers, factor_pivoted(rows.T @ rows, len(followers))
 
     def multipliers(self, gradient: Array) -> Array:
         """The smallest multipliers of the solved rows that add up to `gradient`, which has no part along `basis`."""

@@ -43,9 +43,9 @@ def _at_apex(start: Witness) -> Witness | None:
     Where curved sets may only touch, round-off cannot tell 0 from a small solution.
     """
     program, (x, v, _) = start.program, start.point
-    if program.offset.any() or program.C.may_touch or not program.lead or largest(x[: program.lead]) > _NEAR_APEX:
+    if program.offset.any() or program.C.may_touch or not 0 < largest(x[: program.lead]) <= _NEAR_APEX:
         return None
-    found = newton(Witness(program, Point(np.zeros(len(x)), v * (np.abs(v) > np.sqrt(_NEAR_APEX)))), patience=1)
+    found = newton(Witness(program, Point(np.zeros(len(x)), v * (np.abs(v) > _NEAR_APEX * largest(v)))), patience=1)
     return found if found.error <= SETTLED and not found.point.x.any() and found.certificate.ok else None
 
 
@@ -82,9 +82,10 @@ def polish(
         enough = _MARGIN * TOLERANCE if program.C.has_small_faces else TOLERANCE
         if on_face and current.error <= enough and current.certificate.ok:
             return snapped(current, on_face=True)
+        if start is not None and (apex := _at_apex(current)):
+            return apex
         best = newton(current, hurried=rounds < len(_PENALTY_PARAMETERS) and start is not None)
-        if rounds and not _is_settled(best):
-            best = _at_apex(current) or _by_multipliers(current, best, rounds)
+        best = _by_multipliers(current, best, rounds)
         return snapped(best) if best.error <= TOLERANCE else best
 
 
