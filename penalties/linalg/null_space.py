@@ -1,36 +1,64 @@
 """The null space of a sparse matrix, without forming it densely."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from polarfit.penalties.arrays import Array, Matrix, scale_rows
+from polarfit.penalties.linalg.quasidefinite import factor_unpivoted
 from polarfit.penalties.linalg.ties import Ties
 from polarfit.penalties.linalg.triplets import Triplets
+from polarfit.penalties.sizes import MOST_DENSE
 
 # With rows and columns of size 1, a direction that they change by less than this is null to round-off.
 _NULL = 1e-14
+# Random directions beyond those that must be null. Their number grows until some of them are not.
 _FIRST_PROBES = 8
+# From this many rows a column, pivoting fills the factors, and the Gram matrix is tried first.
+_TALL = 2
+# A shift of the Gram matrix well above its round-off. Against a singular value of `_CLEAR`, four steps with it
+# shrink a direction by 1e-16.
+_GRAM_SHIFT, _CLEAR, _GRAM_STEPS = 1e-10, 1e-3, 4
+
+
+def _search(G: Matrix, shrink: Callable[[Array], Array], steps: int, most: int, clear: float) -> Array | None:
+    """Subspace iteration, on more and more probes until one keeps a singular value over `clear`."""
+    (height, width), rng = G.shape, np.random.default_rng(0)
+    count = max(width - height, 0) + _FIRST_PROBES
+    while True:
+        basis = rng.normal(size=(width, min(count, width)))
+        for _ in range(steps):
+            basis = np.linalg.qr(shrink(basis))[0]
+        _, values, right = np.linalg.svd(G @ basis, full_matrices=height < basis.shape[1])
+        if count > width or values[0] > clear:
+            return basis @ right[np.count_nonzero(values > _NULL) :].T
+        if count > most:
+            return None
+        count *= 4
+
+
+def _by_gram(G: Matrix, most: int) -> Array | None:
+    """d - (G'G + e I)^-1 G'(G d) shrinks a singular direction by e / (e + value^2), and is accurate where G d is."""
+    solve = factor_unpivoted(G.T @ G + _GRAM_SHIFT * sparse.eye_array(G.shape[1]))
+
+    def shrink(basis: Array) -> Array:
+        return basis - np.column_stack([solve(column) for column in (G @ basis).T @ G])
+
+    return _search(G, shrink, _GRAM_STEPS, most, _CLEAR)
 
 
 def _by_inverse_iteration(G: Matrix, most: int) -> Array | None:
     """Solving [[e I, G'], [G, -e I]] shrinks a singular direction of G by e^2 / (e^2 + value^2)."""
-    (height, width), rng = G.shape, np.random.default_rng(0)
+    height, width = G.shape
     if width - height > most:
         return None
+    if height > _TALL * width and width * width <= MOST_DENSE and (null := _by_gram(G, most)) is not None:
+        return null
     blocks = [[_NULL * sparse.eye_array(width), G.T], [G, -_NULL * sparse.eye_array(height)]]
-    factor, count = splu(sparse.block_array(blocks, format="csc")), max(width - height, 0) + _FIRST_PROBES
-    while True:
-        basis = rng.normal(size=(width, min(count, width)))
-        for _ in range(2):
-            basis = np.linalg.qr(factor.solve(np.pad(basis, ((0, height), (0, 0))))[:width])[0]
-        _, values, right = np.linalg.svd(G @ basis, full_matrices=height < basis.shape[1])
-        null = basis @ right[np.count_nonzero(values > _NULL) :].T
-        if null.shape[1] < count:
-            return null
-        if count > most:
-            return None
-        count *= 4
+    factor = splu(sparse.block_array(blocks, format="csc"))
+    return _search(G, lambda basis: factor.solve(np.pad(basis, ((0, height), (0, 0))))[:width], 2, most, _NULL)
 
 
 def null_space(M: Matrix, most_dense: int) -> tuple[Matrix, bool]:

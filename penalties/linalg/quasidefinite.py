@@ -27,6 +27,11 @@ def singular(right: Array) -> Array:
     return np.full(len(right), np.nan)
 
 
+def factor_unpivoted(K: Matrix) -> Solve:
+    """L D L' in the order of least fill, as an interior-point method factors. It takes dense rows in its stride."""
+    return qdldl.Solver(sparse.triu(K, format="csc"), upper=True).solve
+
+
 def factor_dense(P: Array, J: Array, S: Array) -> Solve:
     factors, pivots, failed = lapack.dgetrf(np.block([[P, J.T], [J, -S]]).T, overwrite_a=True)
     return singular if failed else lambda right: lapack.dgetrs(factors, pivots, right)[0]
@@ -89,14 +94,14 @@ def _gmres(K: Matrix, approximate: Solve, right: Array, accuracy: float) -> Arra
 
 
 def factor_static(K: Matrix, positive: int, accuracy: float) -> Solve:
-    """L D L' in the order of least fill, as an interior-point method factors. P has `positive` rows.
+    """A factorization with static pivots, refined by GMRES. P has `positive` rows.
 
     If this leaves a relative residual over `accuracy`, the system is factored again with pivoting.
     """
     K, signs = K.tocsc(), np.where(np.arange(K.shape[0]) < positive, 1.0, -1.0)
     shift = sparse.diags_array(signs * np.maximum(_STATIC_PIVOT - signs * K.diagonal(), 0))
     try:
-        approximate = qdldl.Solver(sparse.triu(K + shift, format="csc"), upper=True).solve
+        approximate = factor_unpivoted(K + shift)
     except (RuntimeError, ValueError):  # a pivot cancelled to 0
         return factor_pivoted(K, positive)
     pivoted: Solve | None = None

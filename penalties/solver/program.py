@@ -11,7 +11,7 @@ from polarfit.penalties.factors.product import Factors, recession_cone
 from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.outliers import ORDINARY_SPREAD, ordinary_top
 from polarfit.penalties.solver.certificate import ROUND_OFF, Rates
-from polarfit.penalties.solver.scaling import balance, cap_units, lopsided_entries, power_of_two
+from polarfit.penalties.solver.scaling import LOPSIDED, balance, cap_units, lopsided_entries, power_of_two
 from polarfit.penalties.solver.smooth import Smooth
 
 # No allowance is based on more than this many times the smallest datum, which so keeps five of the ten certified
@@ -110,7 +110,7 @@ class ScaledProgram:
         """For each block, the size below which its part of M x still matters to some variable."""
         sizes = np.ones(len(self.C.sizes))
         if self._lopsided is not None:
-            np.minimum.at(sizes, self._lopsided.row, 1e3 * self._lopsided.value)
+            np.minimum.at(sizes, self._lopsided.row, self._lopsided.value / LOPSIDED)
         return sizes
 
     @cached_property

@@ -7,11 +7,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import spsolve
 
 from polarfit.penalties.arrays import Array, Matrix
 from polarfit.penalties.factors.base import Factor
+from polarfit.penalties.linalg.quasidefinite import factor_unpivoted
 from polarfit.penalties.linalg.triplets import Triplets
+
+# An entry this small beside both its block and its column is round-off, and says nothing about units.
+_NOISE = 1e-13
+# A ridge this slight settles the units that no known one reaches, at the typical known size, and moves no others.
+_RIDGE = 1e-9
+# A norm is lopsided if it weighs one variable by less than this share of another.
+LOPSIDED = 1e-3
+# The gradient of a variable in its own units is taken to stay below this.
+_LARGEST_GRADIENT = 10
 
 
 def power_of_two(values: ArrayLike) -> Array:
@@ -27,7 +36,7 @@ def _maxima(labels: Array, values: Array, count: int) -> Array:
 
 def _meaningful(block: Array, column: Array, size: Array, blocks: int, known: Array) -> Array:
     """Which entries are not round-off. A tiny one is meant if nothing larger links its block with its column."""
-    kept = size > 1e-13 * np.minimum(_maxima(block, size, blocks)[block], _maxima(column, size, len(known))[column])
+    kept = size > _NOISE * np.minimum(_maxima(block, size, blocks)[block], _maxima(column, size, len(known))[column])
     if kept.all():
         return kept
     # The columns of known units are one node, the last.
@@ -53,12 +62,11 @@ def _infer_units(block: Array, column: Array, size: Array, blocks: int, units: A
         return np.where(unknown, filled, units)
     by_column = Triplets.picking(column, len(units)).tocsr()[:, unknown]
     design = sparse.hstack([Triplets.picking(block, blocks).tocsr(), by_column], format="csc")
-    # The slight ridge settles the units that no known one reaches, at the typical known size.
     typical = 0.0 if unknown.all() else np.median(np.log2(units[~unknown]))
     prior = np.r_[np.zeros(blocks), np.full(unknown.sum(), typical)]
-    normal = design.T @ design + 1e-9 * sparse.eye_array(design.shape[1])
+    normal = design.T @ design + _RIDGE * sparse.eye_array(design.shape[1])
     filled = units.copy()
-    filled[unknown] = np.exp2(np.atleast_1d(spsolve(normal.tocsc(), 1e-9 * prior - design.T @ logs))[blocks:])
+    filled[unknown] = np.exp2(factor_unpivoted(normal)(_RIDGE * prior - design.T @ logs)[blocks:])
     return filled
 
 
@@ -88,17 +96,17 @@ def lopsided_entries(M: Matrix, C: Factor) -> Triplets | None:
         return None
     rows = np.flatnonzero((np.diff(M.indptr) == 1) & ((C.sizes > 1) & (C.extents > 0))[C.block])
     entries = Triplets(C.block[rows], M.indices[M.indptr[rows]], np.abs(M.data[M.indptr[rows]]), M.shape)
-    return entries if entries.value.min(initial=1) < 1e-3 else None
+    return entries if entries.value.min(initial=1) < LOPSIDED else None
 
 
 def cap_units(entries: Triplets, extents: Array, units: Array) -> Array:
-    """A variable whose force cannot come near its norm's bound stays small beside the others in the norm.
+    """A variable whose gradient cannot come near its norm's bound stays small beside the others in the norm.
 
     Its unit, which the loss alone has set, is cut to the largest of theirs.
     """
     block, column, size, _ = entries
     caps = np.maximum(
-        _maxima(block, size * (size * extents[block] <= 10), len(extents))[block],
+        _maxima(block, size * (size * extents[block] <= _LARGEST_GRADIENT), len(extents))[block],
         1 / _maxima(block, 1 / size, len(extents))[block],
     )
     capped = units.copy()
