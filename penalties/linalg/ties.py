@@ -13,6 +13,8 @@ from polarfit.penalties.linalg.triplets import Triplets
 _ROUNDS = 12
 # A row that earlier ties have cancelled down to this says little about what is left of it.
 _FIRM = 1e-4
+# The multiplier of a solved row costs a dense square of its length, so longer rows stay in the linear system.
+_LONGEST = 200
 # An entry that cancels to this share of its row is round-off.
 _CANCELLED = 1e-14
 
@@ -55,7 +57,7 @@ class Ties:
         self._used, reduced = np.zeros(len(self._chosen), dtype=bool), natural
         for _ in range(_ROUNDS):
             length, first = np.diff(reduced.indptr), reduced.indptr[:-1]
-            firm = _row_maxima(reduced) > _FIRM
+            firm = (_row_maxima(reduced) > _FIRM) & (np.diff(natural.indptr) <= _LONGEST)
             singles, pairs = np.flatnonzero(firm & (length == 1)), np.flatnonzero(firm & (length == 2))
             pairs = pairs[np.abs(reduced.data[first[pairs]]) == np.abs(reduced.data[first[pairs] + 1])]
             if not len(singles) + len(pairs):

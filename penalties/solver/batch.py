@@ -14,8 +14,9 @@ from polarfit.penalties.lowering.conic_data import lower_polar
 from polarfit.penalties.lowering.normal_form import NormalForm
 from polarfit.penalties.solver import queries
 from polarfit.penalties.solver.capacity import fits_interior_point
-from polarfit.penalties.solver.conic import clarabel_solver
+from polarfit.penalties.solver.conic import clarabel_arguments
 from polarfit.penalties.solver.conic_form import support_form
+from polarfit.penalties.solver.interior_point import prepare
 from polarfit.penalties.solver.program import ScaledProgram
 from polarfit.penalties.solver.smooth import Distance
 
@@ -31,11 +32,12 @@ def _solve_each(program: ScaledProgram, targets: Array, offsets: Array) -> Itera
     if not fits_interior_point(support.sides):
         raise ValueError(f"Monte Carlo cannot hold a semidefinite block of order {max(support.sides)} in memory")
     form, on_offset = support.compose(program.M, np.zeros(support.dim)), support.A.tocsr()[:, : support.dim]
-    solver = clarabel_solver(
+    arguments = clarabel_arguments(
         form._replace(P=Triplets(lead, lead, np.ones(len(lead)), form.P.shape)),
         presolve_enable=False,  # either would forbid new data
         chordal_decomposition_enable=False,
     )
+    solver = prepare(*arguments)
     for target, offset in zip(targets, offsets):
         cost = form.c.copy()
         cost[lead] -= target

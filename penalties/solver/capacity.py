@@ -1,4 +1,4 @@
-"""What the conic solvers can hold. Clarabel aborts the process when an allocation fails, so it is never left to try."""
+"""What the conic solvers can hold."""
 
 from collections.abc import Sequence
 
@@ -14,6 +14,8 @@ LARGEST_SIDE = 400
 # Clarabel holds a dense d x d matrix for a semidefinite block with d entries in its triangle, and with its copies and
 # factors that takes about 55 bytes an entry. This is 0.9 GB, or one block of order 89.
 _MOST_SEMIDEFINITE = 16_000_000
+# Eliminating the rows leaves a matrix on the variables, and the other way round. Filled, one of this order takes 2 GB.
+_SAFE_ORDER = 16_000
 # Supernodes repay their cost once about this many rows of the factor are dense.
 _SUPERNODAL_ROWS = 400
 # Up to this order a sparse pattern leaves fewer dense rows than that.
@@ -33,6 +35,10 @@ def check_entries(program: ScaledProgram) -> None:
 def fits_interior_point(sides: Sequence[int]) -> bool:
     """Whether Clarabel can hold semidefinite blocks of these orders."""
     return sum((side * (side + 1) // 2) ** 2 for side in sides) <= _MOST_SEMIDEFINITE
+
+
+def may_fill_memory(form: ConicForm) -> bool:
+    return min(form.A.shape) > _SAFE_ORDER
 
 
 def factorization(form: ConicForm) -> str:

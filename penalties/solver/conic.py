@@ -4,15 +4,15 @@ import warnings
 from threading import Event
 from typing import Any
 
-import clarabel
 import cvxpy as cp
 import numpy as np
 
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.lowering.conic_data import cvxpy_lock
 from polarfit.penalties.solver.background import solve_in_background
-from polarfit.penalties.solver.capacity import check_entries, factorization, fits_interior_point
+from polarfit.penalties.solver.capacity import check_entries, factorization, fits_interior_point, may_fill_memory
 from polarfit.penalties.solver.conic_form import ConicForm, program_form, support_form
+from polarfit.penalties.solver.interior_point import prepare, solve_in_child
 from polarfit.penalties.solver.program import Point, ScaledProgram
 
 # Newton's method needs the right face. From a start at 1e-8 it can diverge, and this costs about 3 more iterations.
@@ -47,16 +47,18 @@ def solver_name(solver: str | None) -> str:
     return solver.upper()
 
 
-def clarabel_solver(form: ConicForm, **options: Any) -> Any:
-    settings = clarabel.DefaultSettings()
-    for name, value in {"verbose": False, "direct_solve_method": factorization(form), **options}.items():
-        setattr(settings, name, value)
-    return clarabel.DefaultSolver(form.P.tocsr().tocsc(), form.c, form.A.tocsr().tocsc(), form.b, form.cones, settings)
+def clarabel_arguments(form: ConicForm, **options: Any) -> tuple[Any, ...]:
+    data = form.P.tocsr().tocsc(), form.c, form.A.tocsr().tocsc(), form.b
+    return data, form.cones, {"verbose": False, "direct_solve_method": factorization(form), **options}
 
 
 def _interior_point(form: ConicForm, tolerance: float) -> Any:
+    arguments = clarabel_arguments(form, tol_gap_abs=tolerance, tol_gap_rel=tolerance, tol_feas=tolerance)
+    if may_fill_memory(form):
+        return solve_in_child(*arguments)
+
     def solve(abandoned: Event) -> Any:
-        solver = clarabel_solver(form, tol_gap_abs=tolerance, tol_gap_rel=tolerance, tol_feas=tolerance)
+        solver = prepare(*arguments)
         solver.set_termination_callback(lambda _: abandoned.is_set())
         return solver.solve()
 

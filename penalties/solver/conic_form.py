@@ -3,10 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import clarabel
 import cvxpy as cp
 import numpy as np
-from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver_cones
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, Matrix
@@ -17,6 +15,7 @@ from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.factors.product import Factors
 from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.lowering.conic_data import cvxpy_lock
+from polarfit.penalties.solver.interior_point import Cone
 from polarfit.penalties.solver.program import ScaledProgram
 
 Epigraph = Callable[[cp.Expression], tuple[cp.Expression, list[cp.Constraint]]]
@@ -25,7 +24,7 @@ Epigraph = Callable[[cp.Expression], tuple[cp.Expression, list[cp.Constraint]]]
 class ConicForm(NamedTuple):
     """g(u) = min over a of 0.5 z'P z + c'z, subject to b - A z in Clarabel's `cones`, where z = (u, a).
 
-    `P` is an upper triangle, u has `dim` entries, and `sides` are the orders of the semidefinite cones.
+    `P` is an upper triangle, and u has `dim` entries.
     """
 
     dim: int
@@ -33,11 +32,15 @@ class ConicForm(NamedTuple):
     c: Array
     A: Triplets
     b: Array
-    cones: list[Any]
-    sides: tuple[int, ...] = ()
+    cones: list[Cone]
+
+    @property
+    def sides(self) -> list[int]:
+        """The orders of the semidefinite cones."""
+        return [cone[1] for cone in self.cones if cone[0] == "PSDTriangleConeT"]
 
     @classmethod
-    def homogeneous(cls, dim: int, c: Array, A: Triplets, cones: list[Any]) -> "ConicForm":
+    def homogeneous(cls, dim: int, c: Array, A: Triplets, cones: list[Cone]) -> "ConicForm":
         return cls(dim, Triplets.zeros(len(c), len(c)), c, A, np.zeros(A.shape[0]), cones)
 
     @classmethod
@@ -54,7 +57,6 @@ class ConicForm(NamedTuple):
             Triplets(A.row, place[A.column], A.value, (A.shape[0], size)),
             np.concatenate([form.b for form in forms]),
             [cone for form in forms for cone in form.cones],
-            tuple(side for form in forms for side in form.sides),
         )
 
     def compose(self, M: Matrix, offset: Array) -> "ConicForm":
@@ -73,7 +75,11 @@ class ConicForm(NamedTuple):
         """From what CVXPY prepares for Clarabel. Every variable is an argument."""
         size, dims = len(data["c"]), data["dims"]
         P = Triplets.of(sparse.triu(data["P"])) if "P" in data else Triplets.zeros(size, size)
-        return cls(size, P, data["c"], Triplets.of(data["A"]), data["b"], dims_to_solver_cones(dims), tuple(dims.psd))
+        cones: list[Cone] = [("ZeroConeT", dims.zero), ("NonnegativeConeT", dims.nonneg)]
+        cones += [("SecondOrderConeT", size) for size in dims.soc] + [("PSDTriangleConeT", side) for side in dims.psd]
+        cones += [("ExponentialConeT",)] * dims.exp + [("PowerConeT", power) for power in dims.p3d]
+        cones += [("GenPowerConeT", powers, 1) for powers in dims.pnd]
+        return cls(size, P, data["c"], Triplets.of(data["A"]), data["b"], cones)
 
 
 def _identity(size: int) -> Triplets:
@@ -108,7 +114,7 @@ def _of_intervals(box: Intervals) -> ConicForm:
         column=np.r_[on_t.column, box.dim : len(c), box.dim : len(c)],
         value=np.r_[signs, -np.ones(2 * len(kinked))],
     )
-    cones = [clarabel.ZeroConeT(len(free)), clarabel.NonnegativeConeT(len(signs) - len(free))]
+    cones = [("ZeroConeT", len(free)), ("NonnegativeConeT", len(signs) - len(free))]
     return ConicForm.homogeneous(box.dim, c, A, cones)
 
 
@@ -116,7 +122,7 @@ def _of_balls(balls: Balls) -> ConicForm:
     """radius * a, with (a, t) in a second-order cone."""
     c = np.r_[np.zeros(balls.dim), balls.radii]
     columns = np.insert(np.arange(balls.dim), balls.starts, np.arange(balls.dim, len(c)))
-    cones = [clarabel.SecondOrderConeT(size + 1) for size in balls.sizes.tolist()]
+    cones = [("SecondOrderConeT", size + 1) for size in balls.sizes.tolist()]
     return ConicForm.homogeneous(balls.dim, c, Triplets.picking(columns, len(c), -1.0), cones)
 
 
@@ -124,7 +130,7 @@ def _of_second_order_cones(factor: SecondOrderCones) -> ConicForm:
     """-t lies in the cones, whose axes Clarabel takes first."""
     columns = np.arange(factor.dim) - 1
     columns[factor.starts] = factor.axes
-    cones = list(map(clarabel.SecondOrderConeT, factor.sizes.tolist()))
+    cones = [("SecondOrderConeT", size) for size in factor.sizes.tolist()]
     return ConicForm.homogeneous(factor.dim, np.zeros(factor.dim), Triplets.picking(columns, factor.dim), cones)
 
 
@@ -161,7 +167,7 @@ def smooth_form(program: ScaledProgram, unit: float) -> ConicForm:
         np.r_[squares.slope * units / unit, np.zeros(count)],
         Triplets(np.r_[T.row, rows], np.r_[T.column, own], values, (count, size)),
         squares.target / np.sqrt(unit),
-        [clarabel.ZeroConeT(count)],
+        [("ZeroConeT", count)],
     )
 
 

@@ -84,7 +84,12 @@ def polish(
             return snapped(current, on_face=True)
         if start is not None and (apex := _at_apex(current)):
             return apex
-        best = newton(current, hurried=rounds < len(_PENALTY_PARAMETERS) and start is not None)
+        try:
+            best = newton(current, hurried=rounds < len(_PENALTY_PARAMETERS) and start is not None)
+        except ValueError:  # the face is past the size limit of Newton's method
+            if not current.certificate.ok:
+                raise
+            return snapped(current, on_face=True)
         best = _by_multipliers(current, best, rounds)
         return snapped(best) if best.error <= TOLERANCE else best
 
