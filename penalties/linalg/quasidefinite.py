@@ -1,6 +1,7 @@
 """Sparse systems [[P, J'], [J, -S]] with P and S positive semidefinite."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 import qdldl
@@ -8,7 +9,7 @@ from scipy import linalg, sparse
 from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
-from polarfit.penalties.arrays import Array, Matrix, scale_rows
+from polarfit.penalties.arrays import Array, Matrix, largest, scale_rows
 from polarfit.penalties.sizes import MOST_DENSE
 
 Solve = Callable[[Array], Array]
@@ -19,6 +20,8 @@ _STATIC_PIVOT = 1e-8
 _AIM = 1e-13
 # Each iteration recovers about one direction that the static pivots hide, at a small part of a factorization's cost.
 _MOST_ITERATIONS = 20
+# In a system of unit size, a residual above the certificate's tolerance means that a pivot has broken down.
+_BREAKDOWN = 1e-10
 # With this many rows of J for each column, most are redundant, and pivoting among them fills a square of their number.
 _TALL = 5
 
@@ -32,9 +35,42 @@ def factor_unpivoted(K: Matrix) -> Solve:
     return qdldl.Solver(sparse.triu(K, format="csc"), upper=True).solve
 
 
+def _lu(K: Matrix) -> Solve:
+    if not sparse.issparse(K):
+        factors, pivots, failed = lapack.dgetrf(K.T)
+        return singular if failed else lambda right: lapack.dgetrs(factors, pivots, right)[0]
+    try:
+        return splu(K.tocsc()).solve
+    except RuntimeError:
+        return singular
+
+
+def _checked_lu(K: Matrix) -> Solve:
+    """Redundant rows of equal entries can cancel a pivot exactly, and its regularization with it.
+
+    The residual shows that. The system is then rescaled at random, so that its entries no longer cancel exactly.
+    """
+    first = _lu(K)
+
+    @cache
+    def rescaled() -> Solve:
+        scale = np.random.default_rng(0).uniform(1, 2, K.shape[0])
+        second = _lu(scale_rows(scale, scale_rows(scale, K).T))
+        return lambda right: scale * second(scale * right)
+
+    def solve(right: Array) -> Array:
+        def residual(found: Array) -> float:
+            return float(np.nan_to_num(largest(K @ found - right), nan=np.inf))
+
+        if residual(found := first(right)) <= _BREAKDOWN * max(1.0, largest(right)):
+            return found
+        return min(found, rescaled()(right), key=residual)
+
+    return solve
+
+
 def factor_dense(P: Array, J: Array, S: Array) -> Solve:
-    factors, pivots, failed = lapack.dgetrf(np.block([[P, J.T], [J, -S]]).T, overwrite_a=True)
-    return singular if failed else lambda right: lapack.dgetrs(factors, pivots, right)[0]
+    return _checked_lu(np.block([[P, J.T], [J, -S]]))
 
 
 def _factor_tall(P: Matrix, J: Matrix, softness: Array) -> Solve:
@@ -62,9 +98,10 @@ def factor_pivoted(K: Matrix, positive: int) -> Solve:
     K, height = K.tocsc(), K.shape[0] - positive
     if 0 < _TALL * positive < height <= MOST_DENSE / positive and (S := -K[positive:, positive:]).nnz == height:
         return _factor_tall(K[:positive, :positive], K[positive:, :positive], S.diagonal())
-    symmetric = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
+    if height:
+        return _checked_lu(K)
     try:
-        return splu(K, **({} if height else symmetric)).solve
+        return splu(K, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
     except RuntimeError:
         return singular
 
