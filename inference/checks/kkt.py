@@ -103,8 +103,9 @@ def _judge(candidate: Candidate, exact: Fit, tolerance: float) -> tuple[bool, fl
     infeasibility = largest(distances["primal_infeasibility"])
     best = exact.solution.x[: len(candidate.x)]
     # Both objectives are rounded, so the bound allows for that.
+    round_off = 4 * EPS * max(abs(exact.objective), abs(candidate.objective))
     excess = candidate.objective - exact.objective + exact.certificate.gap
-    gap = max(excess, 0.0) + 4 * EPS * abs(exact.objective) if infeasibility <= tolerance else np.inf
+    gap = max(excess, 0.0) + round_off if infeasibility <= tolerance else np.inf
     scale = max(exact.objective - problem.loss.saturated_terms().sum(), tolerance * unit * share**2)
     size = max(1.0, largest(best / candidate.units))
     pull = float(candidate.force[:count] @ candidate.feasible[:count]) if not candidate.overflows else np.inf
