@@ -13,6 +13,9 @@ from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import Face, Factor, as_rows
 from polarfit.penalties.linalg.triplets import Triplets
 
+# A point this near a cone, relative to its size, is in it up to round-off.
+_ROUND_OFF = 1e-12
+
 
 class Cone(Factor):
     conic = True
@@ -49,7 +52,7 @@ class Cone(Factor):
         return self.excess(-(self.from_dual @ t))
 
     def gauges(self, v: Array) -> Array:
-        return np.where(self.excess(v) <= 1e-12 * self.block_max(v), 0.0, np.inf)
+        return np.where(self.excess(v) <= _ROUND_OFF * self.block_max(v), 0.0, np.inf)
 
     def epigraph(self, t: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
         return cp.Constant(0.0), self.constraints(-self.from_dual @ t, 1)

@@ -18,13 +18,18 @@ from polarfit.penalties.factors.base import SOFTEST, STIFFEST, Face
 from polarfit.penalties.factors.cones import Cone
 from polarfit.penalties.linalg.triplets import Triplets
 
+# Halvings that bring any bracket here down to round-off.
+_HALVINGS = 62
+# The logarithm of a ratio past which the smaller part is negligible, though its square root does not underflow.
+_LARGEST_LOG = 400.0
+# A parameter this large, or a height of its inverse, is infinite or 0 to working precision, and its square is finite.
 _FAR = 1e40
 
 
 def _bisect(past_root: Callable[[Array], Array], low: Array, high: Array) -> Array:
     """Halve brackets in asinh, which is linear near 0 and logarithmic far from it."""
     low, high = np.arcsinh(low), np.arcsinh(high)
-    for _ in range(62):
+    for _ in range(_HALVINGS):
         middle = (low + high) / 2
         past = past_root(np.sinh(middle))
         low, high = np.where(past, low, middle), np.where(past, middle, high)
@@ -159,7 +164,7 @@ class PowerCones(RuledCones):
 
     def _split(self, x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
         # |z| splits into a kept part and a cut one; the log of their ratio is the parameter.
-        height, power = np.maximum(np.abs(z), 1e-40), self.powers
+        height, power = np.maximum(np.abs(z), 1 / _FAR), self.powers
 
         def lifted(value: Array, product: Array) -> tuple[Array, Array]:
             """The positive numbers whose difference is `value`, and whose product is `product`."""
@@ -174,7 +179,7 @@ class PowerCones(RuledCones):
             new_x, _, new_y, _, kept, _ = parts(ratio)
             return new_x**power * new_y ** (1 - power) < kept
 
-        reach = np.full(x.shape, 400.0)
+        reach = np.full(x.shape, _LARGEST_LOG)
         new_x, lift_x, new_y, lift_y, kept, cut = parts(_bisect(past_root, -reach, reach))
         sign = np.where(z < 0, -1.0, 1.0)
         v, t = (

@@ -10,11 +10,20 @@ from polarfit.penalties.lowering.conic_data import lower_level_cone
 from polarfit.penalties.lowering.normal_form import Lowered, NormalForm
 from polarfit.penalties.outliers import outlying
 from polarfit.penalties.prox.plan import plan
+from polarfit.penalties.solver.newton import SETTLED
 from polarfit.penalties.solver.program import Point, ScaledProgram
 from polarfit.penalties.solver.smooth import Distance, Linear, Smooth
 from polarfit.penalties.solver.solve import polish, solve_certified
 from polarfit.penalties.solver.witness import Witness
 
+# A part of A b this small beside its terms is round-off, and does not leave the domain.
+_ROUND_OFF = 1e-12
+# Smaller sets are not worth compiling a direct proximal operator for.
+_WORTH_COMPILING = 200
+# Within this relative distance of the boundary, the tangent is within its square, the tolerance, of the set.
+_NEAR_BOUNDARY = 1e-5
+# A set that is not known to hold the origin locates points only relative to its reach, down to this share of it.
+_LEAST_SHARE = 1e-3
 _EMPTY = "the set is empty"
 
 
@@ -41,7 +50,7 @@ def support(form: NormalForm, b: Array) -> float:
         witness = minimize_parts(form, b)
         return np.inf if witness is None else witness.certificate.objective
     t = form.A @ b
-    round_off = 1e-12 * form.C.block_max(abs(form.A) @ np.abs(b))
+    round_off = _ROUND_OFF * form.C.block_max(abs(form.A) @ np.abs(b))
     return np.inf if (form.C.domain_excess(t) > round_off).any() else form.C.support(t)
 
 
@@ -73,7 +82,7 @@ def gauge_with_maximizer(form: NormalForm, u: Array) -> tuple[float, Array]:
         return np.inf, u
     x, v, _ = witness.natural
     # A multiplier at round-off means that u lies in a direction in which K is unbounded.
-    negligible = abs(witness.certificate.objective) <= 1e-13 * program.value_unit
+    negligible = abs(witness.certificate.objective) <= SETTLED * program.value_unit
     return 0.0 if negligible else -float(slope @ v), x[: form.dim]
 
 
@@ -107,12 +116,12 @@ def _beyond_tangent(form: NormalForm, point: Array, scale: float) -> Array | Non
     A projection on a tangent half-space that lands in the set is the projection on the set.
     """
     level, normal = gauge_with_maximizer(form, point)
-    if level <= scale * (1 + 1e-12):
+    if level <= scale * (1 + _ROUND_OFF):
         return np.zeros(form.dim)
-    if not level <= scale * (1 + 1e-5):
+    if not level <= scale * (1 + _NEAR_BOUNDARY):
         return None
     excess = (level - scale) / (normal @ normal) * normal
-    return excess if gauge(form, point - excess) <= scale * (1 + 1e-13) else None
+    return excess if gauge(form, point - excess) <= scale * (1 + SETTLED) else None
 
 
 def moreau(form: NormalForm, point: Array, scale: float = 1.0) -> tuple[Array, Array]:
@@ -120,7 +129,7 @@ def moreau(form: NormalForm, point: Array, scale: float = 1.0) -> tuple[Array, A
     if form.separable and scale > 0:
         projection = form.A.T @ form.C.scaled(np.full(len(form.C.sizes), scale)).project(form.A @ point)
         return projection, point - projection
-    if form.dim > 200 and (direct := plan(form)) is not None:  # smaller sets are not worth compiling for
+    if form.dim > _WORTH_COMPILING and (direct := plan(form)) is not None:
         remainder, v = direct.prox(point, scale)
         # A huge entry can cost its neighbours their digits, so then the certificate decides.
         if outlying(point).any():
@@ -142,4 +151,4 @@ def moreau(form: NormalForm, point: Array, scale: float = 1.0) -> tuple[Array, A
 def contains(form: NormalForm, u: Array, tolerance: float) -> bool:
     distance = largest(moreau(form, u)[1])
     exact_origin = form.holds_origin or form.separable
-    return distance <= tolerance * (largest(u) if exact_origin else max(largest(u), 1e-3 * reach(form)))
+    return distance <= tolerance * (largest(u) if exact_origin else max(largest(u), _LEAST_SHARE * reach(form)))

@@ -9,10 +9,12 @@ from polarfit.penalties.arrays import Array, Matrix, dense
 from polarfit.penalties.factors.base import Face
 from polarfit.penalties.linalg.saddle import INEXACT, factor_saddle
 from polarfit.penalties.linalg.ties import Ties
+from polarfit.penalties.sizes import MOST_DENSE
 from polarfit.penalties.solver.program import ScaledProgram
 
+# In a program's own units, a singular value below this is taken for 0: its effect is within the tolerance.
 RANK_TOLERANCE = 1e-11
-DENSE_ENTRIES = 50_000_000
+DENSE_ENTRIES = MOST_DENSE
 
 
 def check_dense_size(height: int, width: int) -> None:

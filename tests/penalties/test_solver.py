@@ -85,7 +85,7 @@ def test_a_bad_warm_start_costs_few_factorizations(rng, monkeypatch):
 
 @pytest.mark.parametrize("K", [pf.total_variation((7, 7), isotropic=True), pf.trend_filter(49, 2)], ids=repr)
 def test_the_sparse_trace_is_that_of_the_dense_hat_matrix(rng, K):
-    witness = pf.Problem(None, rng.normal(size=49), K).solve(0.4).witness()
+    witness = pf.Problem(None, rng.normal(size=49), K).solve(0.4).solution.witness()
     expected = np.sum(derivative.hat_root(witness, 49) ** 2)
     assert derivative._trace_by_solves(witness, 49) == pytest.approx(expected, abs=1e-8)
 
@@ -102,13 +102,13 @@ import resource
 import numpy as np, polarfit as pf, pytest
 from scipy import sparse
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (used + 2_000_000_000,) * 2)
+resource.setrlimit(resource.RLIMIT_AS, (used + 1_000_000_000,) * 2)
 rng = np.random.default_rng(0)
-left, values, right = np.linalg.svd(Y := rng.normal(size=(70, 70)))
-fit = pf.Problem(None, Y.ravel(), pf.nuclear_norm((70, 70))).solve(8, "cvxpy")
+left, values, right = np.linalg.svd(Y := rng.normal(size=(4, 136)), full_matrices=False)
+fit = pf.Problem(None, Y.ravel(), pf.nuclear_norm((4, 136))).solve(8, "cvxpy")
 assert np.allclose(fit.coef.ravel(), (left * np.maximum(values - 8, 0) @ right).ravel(), atol=1e-9)
 # A random graph has no small separators, so any factorization of it is nearly dense.
-edges = rng.integers(100_000, size=(400_000, 2))
+edges = rng.integers(40_000, size=(300_000, 2))
 K = pf.graph_fused_lasso(edges[edges[:, 0] != edges[:, 1]])
 with pytest.raises(ValueError, match="entries"):
     pf.Problem(None, rng.normal(size=K.dim), K).solve(1, "cvxpy")
