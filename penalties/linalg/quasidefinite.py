@@ -123,7 +123,7 @@ def _gmres(K: Matrix, approximate: Solve, right: Array, accuracy: float) -> Arra
         if not np.isfinite(length):
             return singular(right)
         weights = np.linalg.lstsq(hessenberg[:, :count], first)[0]
-        residual = np.linalg.norm(hessenberg[:, :count] @ weights - first)
+        residual = float(np.linalg.norm(hessenberg[:, :count] @ weights - first))
         if residual <= _AIM or not length or accuracy > residual > last / 2:
             break
         basis[count], last = image / length, residual

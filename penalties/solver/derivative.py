@@ -57,8 +57,8 @@ def _trace_by_solves(witness: Witness, rows: int) -> float | None:
     total = 0.0
     for start, stop in pairwise(T.indptr):
         row = np.bincount(T.indices[start:stop], T.data[start:stop], T.shape[1])
-        total += row @ solve(row, target)[0] if stop > start else 0.0
-    return float(total)
+        total += float(row @ solve(row, target)[0])
+    return total
 
 
 def hat_trace(witness: Witness, rows: int) -> float:

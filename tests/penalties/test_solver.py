@@ -12,7 +12,7 @@ import polarfit as pf
 from polarfit.penalties.linalg import quasidefinite
 from polarfit.penalties.linalg.null_space import null_space
 from polarfit.penalties.solver import capacity, derivative, restriction, solve
-from polarfit.penalties.solver.conic import solve_primal
+from polarfit.penalties.solver.conic import solve_dual, solve_primal
 from polarfit.penalties.solver.program import ScaledProgram
 from polarfit.penalties.solver.smooth import Distance
 
@@ -95,6 +95,13 @@ def test_a_semidefinite_block_too_large_for_clarabel_goes_to_scs(rng, monkeypatc
     left, values, right = np.linalg.svd(Y := rng.normal(size=(4, 4)))
     fit = pf.Problem(None, Y.ravel(), pf.nuclear_norm((4, 4))).solve(1, "cvxpy")
     np.testing.assert_allclose(fit.coef.ravel(), (left * np.maximum(values - 1, 0) @ right).ravel(), atol=1e-12)
+
+
+@pytest.mark.parametrize("method", [solve_primal, solve_dual])
+def test_a_child_process_gives_the_same_answer(monkeypatch, method):
+    monkeypatch.setattr(capacity, "_SAFE_ORDER", 0)
+    program = pf.Problem(None, [3, 4], pf.Ball(2)).program.scaled
+    np.testing.assert_allclose(program.to_natural(method(program)[0]).x, [2.4, 3.2], atol=1e-4)
 
 
 CAPPED = """
