@@ -35,7 +35,7 @@ class ExclusiveBall(Factor):
         return self.radius * float(np.linalg.norm(self.groups.block_sum(np.abs(t))))
 
     def gauges(self, v: Array) -> Array:
-        return np.linalg.norm(self.groups.block_max(v), keepdims=True) / self.radius
+        return np.array([np.linalg.norm(self.groups.block_max(v)) / self.radius])
 
     def _thresholds(self, w: Array) -> tuple[Array, float]:
         """Where each group is clipped, and the ratio, common to all, of the remainder's l1 norm to that."""

@@ -97,3 +97,14 @@ def lower_nested(outer: NormalForm, inners: Sequence[NormalForm]) -> Lowered:
         if weights.all():
             return Lowered.combine([f.lowered().times(w) for f, w in zip(inners, weights)], side_by_side=True)
     return _as_factor(outer, inners) or presolve(replace(_by_levels(outer, inners), holds_origin=True))
+
+
+def lower_greatest_norm(form: NormalForm) -> Lowered | None:
+    """The polar of a product of centred intervals, or of balls. Its penalty is the greatest of their gauges."""
+    C = form.C
+    balls = len(C.factors) == 1 and isinstance(C.factors[0], Balls)
+    if not (form.separable and C.dim == form.dim and (balls or _is_norm(form, 1)) and C.extents.all()):
+        return None
+    greatest = SortedBall(np.eye(1, len(C.sizes))[0])
+    factor = SortedGroups(greatest, C.sizes) if balls else greatest
+    return Lowered.of(factor).compose(sparse.diags_array(1 / C.extents[C.block]) @ form.M) if len(C.sizes) > 1 else None

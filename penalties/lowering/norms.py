@@ -103,10 +103,14 @@ def _elementwise(node: Any) -> Triplets | None:
 def _product(node: Any) -> tuple[list[Any], Triplets] | None:
     divides, (left, right) = isinstance(node, DivExpression), node.args
     x, other = (left, right) if divides or left.variables() else (right, left)
+    if not (divides or isinstance(node, cp.multiply)):
+        if x.ndim != 1 or other.ndim > 2 or other.variables() or other.is_complex():
+            return None
+        matrix = other.value if other.ndim == 2 else np.atleast_2d(dense(other.value))
+        links = Triplets.of(matrix.T if x is left and other.ndim == 2 else matrix)
+        return ([x], links) if ((links.value >= 0) & np.isfinite(links.value)).all() else None
     if (by := constant(other)) is None or not np.isfinite(by).all() or (divides and not by.all()):
         return None
-    if not (divides or isinstance(node, cp.multiply)):
-        return ([x], Triplets.of(np.atleast_2d(by if x is right else by.T))) if x.ndim == 1 and by.ndim <= 2 else None
     if x.shape != node.shape:
         return None
     return [x], Triplets.picking(np.arange(x.size), x.size, np.broadcast_to(1 / by if divides else by, x.shape).ravel())

@@ -54,8 +54,8 @@ class _Tableau:
 
     def __init__(self, lowered: Lowered) -> None:
         self.dim, self.factors = lowered.dim, lowered.factors
-        self.M = Triplets.stack([Triplets.zeros(1, lowered.matrix.shape[1]), lowered.matrix], lowered.matrix.shape[1])
-        self.M = self.M.tocsr()
+        width = lowered.matrix.shape[1]
+        self.M: Matrix = Triplets.stack([Triplets.zeros(1, width), lowered.matrix], width).tocsr()
         self.M.eliminate_zeros()
         self.terms = abs(self.M)  # for each entry, the size of what was added up to make it
         height = self.M.shape[0]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
-from polarfit.penalties.arrays import EPS, Matrix, dense
+from polarfit.penalties.arrays import EPS, Matrix, dense, scale_rows
 from polarfit.penalties.sizes import dense_within_limit
 
 # On a unit diagonal, asymmetry or negative curvature this small comes from computing the matrix.
@@ -46,8 +46,8 @@ def semidefinite_root(matrix: Matrix, name: str) -> Root:
     """Only directions that cannot be told from round-off are taken to be null."""
     matrix = dense(matrix) if matrix.shape[0] <= _SMALL else matrix
     scales = np.sqrt(np.abs(matrix.diagonal()))
-    shrink = sparse.diags_array(1 / np.where(scales > 0, scales, 1))
-    unit, round_off = shrink @ matrix @ shrink, 4 * EPS * len(scales)
+    shrink = 1 / np.where(scales > 0, scales, 1)
+    unit, round_off = scale_rows(shrink, scale_rows(shrink, matrix).T).T, 4 * EPS * len(scales)
     if abs(unit - unit.conj().T).max() > _SLOP:
         raise ValueError(f"{name} must be a symmetric matrix")
     unit = (unit + unit.conj().T) / 2
@@ -57,4 +57,4 @@ def semidefinite_root(matrix: Matrix, name: str) -> Root:
         root = _pivoted_cholesky(unit, round_off)
     if abs(unit - root.factor @ root.factor.conj().T).max() > _SLOP or (abs(unit) @ (scales == 0)).any():
         raise ValueError(f"{name} must be positive semidefinite, but has a negative eigenvalue")
-    return Root(sparse.diags_array(scales) @ root.factor, root.thinnest)
+    return Root(scale_rows(scales, root.factor), root.thinnest)

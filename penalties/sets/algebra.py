@@ -10,6 +10,7 @@ from scipy import sparse
 from polarfit.penalties.arrays import Array, as_scale
 from polarfit.penalties.factors.product import recession_cone
 from polarfit.penalties.lowering.conic_data import lower_hull, lower_polar
+from polarfit.penalties.lowering.nesting import lower_greatest_norm
 from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.lowering.presolve import presolve
 from polarfit.penalties.provenance import source
@@ -209,7 +210,7 @@ class Polar(_OnSameCoordinates):
         self.K, self.dim = K, K.dim
 
     def _lower(self) -> Lowered:
-        return presolve(lower_polar(self.K.normal_form))
+        return lower_greatest_norm(self.K.normal_form) or presolve(lower_polar(self.K.normal_form))
 
     def _supports(self, points: Array) -> Array:
         return self.K._gauges(points)

@@ -31,7 +31,7 @@ def _is_monotone(K: ConvexSet) -> bool:
     if isinstance(K, Sum | Product | Hull | Scaled | Named | Embedding) and all(map(_is_monotone, K._operands)):
         return True
     # Where h(-e_j) <= 0, subadditivity makes h rise along e_j everywhere.
-    axes = (np.eye(1, K.dim, j)[0] for j in np.flatnonzero(~rising_coordinates(K.normal_form)))
+    axes = (np.eye(1, K.dim, int(j))[0] for j in np.flatnonzero(~rising_coordinates(K.normal_form)))
     return _is_even(K) or all(K.support(-e) <= _FLAT * np.nan_to_num(abs(K.support(e)), posinf=0) for e in axes)
 
 

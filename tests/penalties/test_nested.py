@@ -77,3 +77,8 @@ def test_bad_inner_sets_are_refused(inners, error, cause):
 def test_inner_sets_follow_names():
     K = pf.nested(pf.Ball(2), [pf.lasso(2, {"a": 3, "b": 0}), pf.lasso(1)])
     assert K.support(pd.Series({"b": 7, "a": 1, "c": 4})) == 5
+
+
+def test_inner_sets_that_are_all_cones():
+    K = pf.nested(pf.Ball(2), [pf.nonnegative(2), pf.isotonic(2)])
+    np.testing.assert_allclose(K.prox([-1, 2, 3, 1]), [0, 2, 2, 2], atol=1e-12)

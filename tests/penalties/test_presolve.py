@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from oracles import matrix, solved
+from scipy import sparse
 
 import polarfit as pf
 from polarfit.penalties.factors.cones import SecondOrderCones
@@ -58,6 +59,7 @@ def twice(q):
 SUPPORTS = {
     "l1": (cp.norm1, pf.lasso(P)),
     "weights": (lambda b: W @ cp.abs(b), pf.lasso(P, W)),
+    "sparse weights": (lambda b: cp.sum(sparse.diags_array(W) @ cp.abs(b)), pf.lasso(P, W)),
     "weights inside": (lambda b: cp.norm(cp.multiply(W, b), 1) / 2, pf.lasso(P, W / 2)),
     "signed levels": (by_signed_levels, pf.lasso(P) + pf.Ball(P)),
     "exclusive": (lambda b: cp.norm(cp.norm1(rows(b), axis=1)), pf.nested(pf.Ball(2), [pf.lasso(3)] * 2)),
@@ -122,6 +124,12 @@ def test_written_set_is_the_named_one_and_needs_no_solve(build, f, named, monkey
         patch.delattr(queries, "contains")
         K = build(P, f)
     assert_same(K, named)
+
+
+def test_polar_of_a_product_is_the_greatest_gauge():
+    assert_same((2 * pf.lasso(P)).polar(), pf.Ball(P, q=1, radius=0.5))
+    assert_same(BALLS.polar(), pf.nested(pf.Ball(2, q=1), [pf.Ball(3)] * 2))
+    assert pf.group_lasso([[2, 0], [1, 3]], [2, 4]).polar().support([3, 5, 4, 12]) == pytest.approx(13 / 4)
 
 
 def test_polyhedron_that_is_a_box():
