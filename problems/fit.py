@@ -43,7 +43,7 @@ class Fit(Result):
 
     @property
     def attempts(self) -> pd.DataFrame:
-        """A row for each engine that was tried: its columns, iterations and seconds, and whether it was certified."""
+        """A row for each engine that was tried: its columns, iterations and seconds, and the outcome."""
         return pd.DataFrame(self.solution.attempts, columns=Attempt._fields)
 
     @cached_property

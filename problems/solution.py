@@ -15,14 +15,15 @@ from polarfit.problems.program import Program
 class Attempt(NamedTuple):
     """One engine's work at one lam, on all the `columns` or on a working set of them.
 
-    The seconds include the polish. An engine that solves several lam at once charges them to the first.
+    The seconds include the polish. An engine that solves several lam at once charges them to the first. The
+    outcome is "certified", "fell short", or "enlarged" for a working set that lacked some columns.
     """
 
     engine: str
     columns: int
     iterations: int
     seconds: float
-    certified: bool
+    outcome: str = "fell short"
 
 
 class Solution(NamedTuple):

@@ -193,23 +193,24 @@ class NormalForm:
         """Whether it is evident that A has full row rank, and there is no z."""
         return not self.hidden and independent_rows(self.M)
 
-    @cached_property
-    def promotes_zeros(self) -> bool:
-        """Whether most coefficients are a row of their own, so that the penalty may have a kink where they are 0."""
-        alone = (np.diff(self.M.indptr) == 1) & ~self.C.is_zero[self.C.block]
-        return self.C.has_small_faces and 2 * len(np.unique(self.M.indices[self.M.indptr[:-1][alone]])) > self.dim
-
-    def restricted(self, keep: Array) -> Lowered:
-        """The form of the penalty on the coefficients to `keep`, with the others at 0."""
-        M = self.M[:, np.append(keep, np.ones(self.hidden, dtype=bool))]
-        factors, rows = [], np.diff(M.indptr) > 0
+    def _on_rows(self, live: Array) -> tuple[list[Factor], Array]:
+        factors, rows = [], live.copy()
         for factor, at in zip(self.C.factors, self.C.coordinates):
-            if rows[at].any():
-                part, rows[at] = factor.restricted(rows[at].copy())
+            if live[at].any():
+                part, rows[at] = factor.restricted(live[at])
                 factors.append(part)
-        if not factors:
-            return Lowered.of(Intervals.repeat(0.0, 0.0, int(keep.sum())))
-        return Lowered(int(keep.sum()), Triplets.of(M[rows]), tuple(factors), self.holds_origin)
+        return factors, rows
+
+    def on_rows(self, rows: Array) -> "NormalForm | None":
+        """The penalty of some whole blocks that have no z, if their factors can leave out the others."""
+        factors, kept = self._on_rows(rows)
+        return None if (kept > rows).any() else NormalForm(self.dim, self.A[rows], Factors(factors), self.holds_origin)
+
+    def restricted(self, keep: Array) -> "tuple[NormalForm, Array]":
+        """The penalty on the coefficients to `keep`, with the others at 0, and the rows that it still has."""
+        M = self.M[:, np.append(keep, np.ones(self.hidden, dtype=bool))]
+        factors, rows = self._on_rows(np.diff(M.indptr) > 0)
+        return NormalForm(int(keep.sum()), M[rows], Factors(factors or self.C.factors), self.holds_origin), rows
 
     @property
     def box(self) -> Intervals | None:

@@ -21,6 +21,13 @@ class FromLowered(ConvexSet):
     def __init__(self, lowered: Lowered, text: str, structure: Structure | None = None) -> None:
         self.dim, self._lowered, self._text, self.structure = lowered.dim, lowered, text, structure
 
+    @classmethod
+    def of(cls, form: NormalForm) -> "FromLowered":
+        """The set with this very form, so that its rows keep their order."""
+        K = cls(form.lowered(), f"a set of dimension {form.dim}")
+        K.__dict__["normal_form"] = form
+        return K
+
     def _lower(self) -> Lowered:
         return self._lowered
 

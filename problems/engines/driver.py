@@ -85,42 +85,65 @@ def _judged(task: Task, engine: Engine, candidate: Candidate) -> tuple[Solution,
     return solution, None if accepted else witness
 
 
+def _from_engine(task: Task, engine: Engine, attempts: list[Attempt]) -> Iterator[Candidate]:
+    """The engine's candidates. Its attempt is kept up to date, with a time that includes the caller's."""
+    started, place = perf_counter(), len(attempts)
+    for candidate in engine.points(task) if engine.applies(task) else ():
+        attempts[place:] = [Attempt(engine.name, task.program.p, candidate.iterations, perf_counter() - started)]
+        yield candidate
+        if candidate.last:
+            return
+
+
+def _on_subproblem(part: Task, attempts: list[Attempt]) -> Iterator[tuple[Engine, Candidate]]:
+    """Ever better points. Most subproblems only show which columns are missing, so the certified one comes last."""
+    count = len(attempts)
+    for engine in table.ON_A_WORKING_SET:
+        if len(attempts) == count:
+            yield from ((engine, candidate) for candidate in _from_engine(part, engine, attempts))
+    with suppress(ConvergenceError):
+        solution = _solve_task(part, (table.CONIC,))
+        attempts += solution.attempts
+        if solution.witness_lam is None:
+            yield table.CONIC._replace(interior=False), Candidate(*solution.point, on_face=True)
+
+
 def _screened(task: Task, working: WorkingSet, attempts: list[Attempt]) -> Iterator[tuple[Engine, Candidate]]:
     """Solve on the working set, and enlarge it until nothing outside it would move."""
     while (part := working.subproblem(task)) is not None:
-        try:
-            solution = _solve_task(part, (*table.FOR_A_PENALTY, *table.ON_ALL_COLUMNS))
-        except ConvergenceError:
-            return
-        attempts += [attempt._replace(columns=part.program.p) for attempt in solution.attempts]
-        if (candidate := working.check(task, solution.point)) is not None:
-            yield Engine(solution.method, bool, lambda _: iter(()), exact=True), candidate
-            return
-
-
-def _solve_task(task: Task, engines: Sequence[Engine], working: WorkingSet | None = None) -> Solution:
-    attempts: list[Attempt] = []
-    shortfall, iterates, only_last = None, None, False
-    for engine in engines:
-        is_last = engine is engines[-1]
-        if working is not None and engine is table.ON_ALL_COLUMNS[0] and not only_last:
-            for inner, found in _screened(task, working, attempts):
-                solution, shortfall = _judged(task, inner, found)
-                if shortfall is None:
-                    return solution._replace(attempts=tuple(attempts))
-        if (only_last and not is_last) or not engine.applies(task):
-            continue
-        started = perf_counter()
-        candidate: Candidate | None = None
-        for candidate in engine.points(task):
-            solution, shortfall = _judged(task, engine, candidate)
-            iterates, only_last = candidate.iterates or iterates, candidate.last
-            if shortfall is None or candidate.last:
+        for engine, found in _on_subproblem(part, attempts):
+            if (candidate := working.check(task, found)) is None:
+                attempts[-1] = attempts[-1]._replace(outcome="enlarged")
                 break
-        if candidate is None:
+            yield engine, candidate
+        else:
+            return
+
+
+def _candidates(task: Task, engines: Sequence[Engine], attempts: list[Attempt]) -> Iterator[tuple[Engine, Candidate]]:
+    """The first engine that yields anything has its turn. Then the last one takes over."""
+    for engine in engines[:-1]:
+        if engine is table.WORKING_SET:
+            if engine not in task.memory and engine.applies(task):
+                task.memory[engine] = WorkingSet.of(task.program)
+            yield from _screened(task, task.memory[engine], attempts) if task.memory.get(engine) else ()
             continue
-        seconds = perf_counter() - started
-        attempts.append(Attempt(engine.name, task.program.p, candidate.iterations, seconds, shortfall is None))
+        candidate = None
+        for candidate in _from_engine(task, engine, attempts):
+            yield engine, candidate
+        if candidate is not None:
+            break
+    yield from ((engines[-1], candidate) for candidate in _from_engine(task, engines[-1], attempts))
+
+
+def _solve_task(task: Task, engines: Sequence[Engine]) -> Solution:
+    attempts: list[Attempt] = []
+    shortfall, iterates = None, None
+    for engine, candidate in _candidates(task, engines, attempts):
+        started, iterates = perf_counter(), candidate.iterates or iterates
+        solution, shortfall = _judged(task, engine, candidate)
+        seconds = attempts[-1].seconds + perf_counter() - started
+        attempts[-1] = Attempt(*attempts[-1][:3], seconds, "fell short" if shortfall else "certified")
         solution = solution._replace(attempts=tuple(attempts), iterates=iterates)
         if shortfall is None:
             return solution
@@ -136,13 +159,12 @@ def solve(
     ridges, start = program.ridge + ridge_ratio * lams, None
     program = program.without_level() if ridge_ratio else program
     memory: dict[Any, Any] = {}
-    working = WorkingSet(table.LEAST_SCREENED) if engines[0] is table.FOR_A_PENALTY[0] else None
     for done, (lam, ridge) in enumerate(zip(lams.tolist(), ridges.tolist())):
         current = program if ridge == program.ridge else program.derived(ridge=ridge)
         task = Task(current, lam, start, lams[done:], ridges[done:], memory, options)
         # Trial steps may overflow. They are then rejected by their error, which is not finite.
         with np.errstate(all="ignore"):
-            solution = _solve_task(task, engines, working)
+            solution = _solve_task(task, engines)
             check_existence(current, solution.x, penalized=lam > 0)
         yield solution
         if done + 1 < len(lams):

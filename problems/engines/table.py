@@ -118,10 +118,16 @@ FOR_A_PENALTY = (
     Engine("differences", _takes_differences, differences.points, exact=True),
     Engine("substituted", _takes_substitution, partial(substituted.points, engines=(ACTIVE_SET, PROXIMAL))),
 )
-# These gain from a working set, so the driver tries that first.
+# The driver runs this row itself, with the engines below it on the subproblems.
+WORKING_SET = Engine(
+    "working_set",
+    lambda task: not task.program.is_identity and task.program.design.entries >= LEAST_SCREENED,
+    lambda _: iter(()),
+)
+ON_A_WORKING_SET = (PROXIMAL, PRIMAL_DUAL)
 ON_ALL_COLUMNS = (
-    PROXIMAL,
-    PRIMAL_DUAL,
+    WORKING_SET,
+    *ON_A_WORKING_SET,
     Engine("splitting", _takes_splitting, general.splitting),
     Engine("newton", _always, general.previous),
     CONIC,

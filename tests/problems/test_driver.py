@@ -26,7 +26,7 @@ def test_a_fall_back_is_recorded():
     problem = pf.Problem(*data(40, 8), pf.lasso(8) + pf.trend_filter(8))
     hopeless = Engine("hopeless", bool, lambda task: iter([Candidate(np.zeros(8), np.zeros(14), last=False)]))
     (fit,) = fits(problem, np.array([20.0]), (hopeless, table.CONIC))
-    assert fit.attempts[["engine", "certified"]].to_numpy().tolist() == [["hopeless", False], ["cvxpy", True]]
+    assert fit.attempts[["engine", "outcome"]].values.tolist() == [["hopeless", "fell short"], ["cvxpy", "certified"]]
     assert (fit.attempts.seconds > 0).all()
     np.testing.assert_allclose(fit.coef, problem.solve(20).coef, atol=1e-10)
 
@@ -95,5 +95,5 @@ def test_a_new_atom_gets_the_proximal_engine_and_the_working_set():
     X, y = data(60, 600)
     weights = np.linspace(1, 2, 600)
     fit = pf.Problem(X, y, FromLowered(Lowered.of(Cubes(weights)), "cubes")).solve(25)
-    assert fit.attempts.certified.all() and fit.attempts["columns"].max() < 200
+    assert "fell short" not in set(fit.attempts.outcome) and fit.attempts["columns"].max() < 200
     np.testing.assert_allclose(fit.coef, pf.Problem(X, y, pf.lasso(600, weights)).solve(25).coef, atol=1e-10)

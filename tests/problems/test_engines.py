@@ -31,7 +31,7 @@ def no_rescue(monkeypatch):
 
 
 def assert_matches_cvxpy(fit):
-    assert fit.attempts.certified.all(), fit.attempts  # no engine needed another to take over
+    assert "fell short" not in set(fit.attempts.outcome), fit.attempts  # no engine needed another to take over
     assert_certified(fit)
     np.testing.assert_allclose(fit.fitted, fit.problem.solve(fit.lam, "cvxpy").fitted, atol=1e-9)
 
@@ -124,7 +124,7 @@ def test_long_signals_with_few_jumps(rng, n, noise):
     y[n - n % 16 + 3 :] += 50
     for fit in pf.Problem(None, y, pf.fused_lasso(n)).path([1e5, 2000, 300, 80]):
         pull, jumps = np.cumsum(fit.coef - y) / fit.lam, np.diff(fit.coef)
-        assert fit.attempts.certified.all()
+        assert "fell short" not in set(fit.attempts.outcome)
         assert abs(pull[-1]) < 1e-10
         assert np.abs(pull).max() < 1 + 1e-10
         np.testing.assert_allclose(pull[:-1][jumps != 0], np.sign(jumps[jumps != 0]), atol=1e-10)
@@ -327,7 +327,7 @@ def test_a_large_sparse_group_lasso(rng, loss):
         moved = fit.coef + (y - (expit(eta) if loss == "logistic" else eta)) @ X
         moved = (moved - np.clip(moved, -fit.lam, fit.lam)).reshape(-1, 5)
         moved *= 1 - fit.lam / np.maximum(np.linalg.norm(moved, axis=1, keepdims=True), fit.lam)
-        assert fit.attempts.certified.all()
+        assert "fell short" not in set(fit.attempts.outcome)
         np.testing.assert_allclose(fit.coef, moved.ravel(), atol=1e-10)
 
 
