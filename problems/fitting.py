@@ -14,8 +14,12 @@ from polarfit.problems.engines import driver, table
 from polarfit.problems.engines.base import Candidate, Engine, given
 from polarfit.problems.fit import Fit
 from polarfit.problems.obstacles import obstacle
+from polarfit.problems.progress import watched
 from polarfit.problems.solution import Uncertified
 from polarfit.problems.specification import Specification, with_program
+
+# Starting the progress thread takes 0.1 ms, which would show in the time of a job with fewer entries of X than this.
+_WORTH_WATCHING = 5000
 
 
 @contextmanager
@@ -42,6 +46,8 @@ def fits(
     """A certified fit at each of the decreasing `lams`."""
     with explained(problem):
         solutions = driver.solve(problem.program, lams, engines, options or {}, ridge_ratio)
+        if problem.n * problem.p * len(lams) >= _WORTH_WATCHING:
+            solutions = iter(watched(solutions, len(lams), "fits"))
         return [Fit(with_program(problem, found.program), found.lam, found) for found in solutions]
 
 

@@ -72,7 +72,9 @@ def _judged(task: Task, engine: Engine, candidate: Candidate) -> tuple[Solution,
     """The solution that a candidate leads to. If it falls short, its witness comes with it."""
     program, lam, extras = task.program, task.lam, (candidate.independent, candidate.iterates)
     if candidate.v is None and (found := shortcuts.certified(task, candidate)) is not None:
-        return Solution(program, lam, engine.name, *found, *extras), None
+        if shortcuts.is_settled(found[0]):
+            return Solution(program, lam, engine.name, *found, *extras), None
+        candidate = candidate._replace(v=found[2])
     witness, accepted = _polished(task, candidate, engine.interior)
     if not engine.exact and (accepted or engine.interior) and (moderate := _moderate_lam(task, witness)):
         with suppress(ConvergenceError):

@@ -26,6 +26,9 @@ from polarfit.problems.objective import Objective
 
 # What 4 GB allows: entries of the Newton matrix and its factor, and pairs of entries within the blocks of M.
 _MOST_STORED, _MOST_PAIRS = 200_000_000, 10_000_000
+# A dense row fills the Newton matrix, where the conic solver would keep it apart. That is allowed for few pairs, or
+# for this many to each entry of M.
+_FEW_PAIRS, _FILL = 100_000, 100
 # Steps for one quadratic model, and models for one loss. Both are about five times what is usual.
 _MOST_STEPS, _MOST_MODELS = 150, 30
 # The final rho. A larger one would amplify round-off past the tolerance.
@@ -50,10 +53,11 @@ def _entry_starts(program: ScaledProgram) -> Array:
     return program.M.indptr[np.append(program.C.starts, program.C.dim)].astype(np.intp)
 
 
-def _suits(program: ScaledProgram) -> bool:
+def _suits(program: ScaledProgram, design_entries: int) -> bool:
     """Whether the set is of the right kind, and its blocks are small enough to list their curvature by entries."""
     right_kind = all(isinstance(factor, Intervals | Balls) for factor in program.C.factors)
-    return right_kind and 0 < np.sum(np.diff(_entry_starts(program)) ** 2) <= _MOST_PAIRS
+    pairs = np.sum(np.diff(_entry_starts(program)) ** 2)
+    return right_kind and 0 < pairs <= min(_MOST_PAIRS, _FEW_PAIRS + _FILL * program.M.nnz + 2 * design_entries)
 
 
 class PrimalDual:
@@ -153,7 +157,7 @@ def _model_at(objective: Objective, program: ScaledProgram, x: Array) -> PrimalD
 def solve(task: Task, goal: float) -> tuple[Point | None, int]:
     """A point in natural units whose error is near the goal, if one is found, and the number of steps."""
     objective, program = task.program.objective, task.program.scaled.at(task.lam)
-    if not _suits(program):
+    if not _suits(program, objective.design.entries):
         return None, 0
 
     def value(x: Array) -> float:

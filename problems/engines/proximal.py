@@ -16,8 +16,8 @@ _ROUND_OFF = 2e-15
 # Newton's method is first tried when the steps are this small: early by default, late if the user watches them, and
 # at the very end on a face that is too large for it. It is tried again whenever they have shrunk by _SHRINKAGE.
 _EARLY, _LATE, _AT_THE_END, _SHRINKAGE = 1e-4, 1e-9, 1e-14, 30
-# With more than _MANY coefficients, _PATIENCE steps cost less than Newton's method, and often make it needless.
-_MANY, _PATIENCE = 300, 400
+# Newton's method on s of p coefficients costs about s^2 / p steps. So many steps, up to this, may make it needless.
+_MOST_PATIENCE = 400
 # The default number of steps, and how many times more a face gets that is too large for Newton's method.
 _ITERATIONS, _UNAIDED = 3000, 30
 # L doubles at most this often in one step, which is enough to come back from an overflow.
@@ -66,15 +66,17 @@ def points(task: Task, own: Plan | None = None) -> Iterator[Candidate]:
     record, aided = options.get("record", False), program.form.C.has_small_faces
     iterates = [start] if record else None
     threshold = _LATE if record or own else _EARLY if aided else _AT_THE_END
-    patience = _PATIENCE if program.coef_count > _MANY and not record else 0
     steps = _iterate(program, plan, task.lam, start, options.get("accelerated", True))
     for done, (point, size) in enumerate(
         islice(steps, options.get("iterations", _ITERATIONS) * (aided or _UNAIDED)), 1
     ):
         if iterates is not None:
             iterates.append(point.x)
-        if size <= threshold and (done > patience or size <= _ROUND_OFF):
-            on_face = not aided or bool(patience and size <= _ROUND_OFF)
+        if size > threshold:
+            continue
+        patience = 0 if record else min(np.count_nonzero(point.x) ** 2 / len(start), _MOST_PATIENCE)
+        if done > patience or size <= _ROUND_OFF:
+            on_face = not aided or size <= _ROUND_OFF
             yield Candidate(*point, iterations=done, on_face=on_face, last=False, iterates=iterates)
             if (threshold := min(threshold, size) / _SHRINKAGE) < _ROUND_OFF / 200:
                 break

@@ -39,12 +39,12 @@ def _product(task: Task, candidate: Candidate) -> Certified:
 
 
 def certified(task: Task, candidate: Candidate) -> Certified | None:
-    """The certificate, x, the multiplier and the lag, if the candidate needs no polish."""
+    """The certificate, x, the multiplier and the lag, if they follow from x."""
     program = task.program
     if program.is_denoising and isinstance(program.penalty.structure, Chain):
-        found = _chain(task, program.penalty.structure, candidate.x)
-    elif program.blocks is not None:
-        found = _product(task, candidate)
-    else:
-        return None
-    return found if found[0].kkt_residual <= _SETTLED and found[0].ok else None
+        return _chain(task, program.penalty.structure, candidate.x)
+    return None if program.blocks is None else _product(task, candidate)
+
+
+def is_settled(certificate: Certificate) -> bool:
+    return certificate.kkt_residual <= _SETTLED and certificate.ok

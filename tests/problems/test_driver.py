@@ -1,5 +1,9 @@
 """The route from a program to a solution: attempts, the working set, and terms beside the penalty."""
 
+import io
+import sys
+import time
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -11,6 +15,7 @@ from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.lowering.terms import Term
 from polarfit.penalties.sets.decompositions import FromLowered
+from polarfit.problems import progress
 from polarfit.problems.engines import driver, table
 from polarfit.problems.engines.base import Candidate, Engine
 from polarfit.problems.fitting import fits
@@ -33,14 +38,22 @@ def test_a_fall_back_is_recorded():
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 @pytest.mark.parametrize(
-    "K", [pf.sparse_group_lasso(np.arange(600) // 5), pf.slope(np.linspace(2, 1, 600))], ids=["groups", "slope"]
+    "K",
+    [
+        pf.sparse_group_lasso(np.arange(600) // 5),
+        pf.slope(np.linspace(2, 1, 600)),
+        pf.lasso(600) + pf.Subspace(np.ones((600, 1))),
+        pf.lasso(600) + 0.2 * pf.total_variation((20, 30)),
+    ],
+    ids=["groups", "slope", "zero sum", "grid"],
 )
 def test_a_sparse_path_reads_few_columns(K, loss):
     X, y = data(60, 600)
     problem = pf.Problem(X, y > 0 if loss == "logistic" else y, K, loss, intercept=True)
     path = problem.path(problem.grid(5, 0.4))
     assert all(fit.attempts["columns"].max() < 300 for fit in path[1:])
-    np.testing.assert_allclose(path[-1].coef, problem.solve(path[-1].lam, "proximal").coef, atol=1e-9)
+    other = problem.solve(path[-1].lam, "cvxpy" if problem.program.prox_plan is None else "proximal")
+    np.testing.assert_allclose(path[-1].coef, other.coef, atol=1e-9)
 
 
 @pytest.mark.parametrize("lam", [0, 3])
@@ -97,3 +110,20 @@ def test_a_new_atom_gets_the_proximal_engine_and_the_working_set():
     fit = pf.Problem(X, y, FromLowered(Lowered.of(Cubes(weights)), "cubes")).solve(25)
     assert "fell short" not in set(fit.attempts.outcome) and fit.attempts["columns"].max() < 200
     np.testing.assert_allclose(fit.coef, pf.Problem(X, y, pf.lasso(600, weights)).solve(25).coef, atol=1e-10)
+
+
+def test_a_slow_solve_shows_its_clock_on_a_terminal(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    def one_item():
+        deadline = time.monotonic() + 60
+        while screen.getvalue().count("0/1") < 2 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        yield "done"
+
+    monkeypatch.setattr(progress, "_DELAY", 0.0)
+    monkeypatch.setattr(sys, "stderr", screen := Terminal())
+    assert progress.watched(one_item(), 1, "fits") == ["done"]
+    assert screen.getvalue().count("0/1") >= 2
