@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import qdldl
 from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from polarfit.penalties.arrays import EPS, Array, Matrix, dense, largest, scale_rows
 from polarfit.penalties.linalg.saddle import cholesky, cholesky_solve
 from polarfit.penalties.linalg.triplets import Triplets
+from polarfit.penalties.sizes import MOST_DENSE
 from polarfit.penalties.solver.program import ScaledProgram
 
 # Relative to the diagonal. It makes the matrix definite, and moves no solution, since steps are taken from forces.
@@ -28,6 +30,15 @@ Solve = Callable[[Array], Array]
 def _is_dense(matrix: Matrix) -> bool:
     count = matrix.nnz if sparse.issparse(matrix) else np.count_nonzero(matrix)
     return bool(count > _DENSE_SHARE * matrix.shape[0] * matrix.shape[1])
+
+
+def _fills(matrix: Matrix) -> bool:
+    """Whether a sparse factor would be nearly dense, going by the envelope of a good order, and a dense one fits."""
+    if (count := matrix.shape[0]) ** 2 > MOST_DENSE:
+        return False
+    place = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
+    envelope = place - np.minimum.reduceat(place[matrix.indices], matrix.indptr[:-1])
+    return bool(envelope.sum() > _DENSE_SHARE * count**2 / 2)
 
 
 class _Gram(NamedTuple):
@@ -54,7 +65,7 @@ class _Gram(NamedTuple):
         matrix, apart = self.matrix + other.matrix, sparse.vstack([self.apart, other.apart], format="csr")
         diagonal, (extra, count) = matrix.diagonal() + apart.power(2).sum(axis=0), apart.shape
         matrix = matrix + sparse.diags_array(_DAMPING * np.where(diagonal > 0, diagonal, 1.0))
-        if count <= _SMALL_ORDER or _is_dense(matrix):
+        if count <= _SMALL_ORDER or _fills(sparse.csr_array(matrix)):
             if (factor := cholesky(dense(matrix) + dense(apart).T @ dense(apart))) is None:
                 raise np.linalg.LinAlgError("the matrix of the splitting method is not definite")
             return lambda right: cholesky_solve(factor, right)

@@ -7,7 +7,7 @@ Its tolerances are absolute, so the data must be of order 1.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import highspy
 import numpy as np
@@ -20,7 +20,7 @@ _TOLERANCE, _VIOLATED = 1e-10, 1e-12
 # Each round admits this many of the worst rows and columns, or this share of those held if that is more.
 _LEAST_BATCH, _GROWTH = 20, 0.25
 _SOLVED = highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kModelEmpty
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     "output_flag": False,
     "presolve": "off",
     "solver": "simplex",
@@ -44,7 +44,7 @@ class LinearProgram(NamedTuple):
     ceiling: Array
 
 
-def _packed(matrix: Matrix) -> tuple[int, Array, Array, Array]:
+def _packed(matrix: Matrix) -> tuple[int, Any, Any, Any]:
     rows = sparse.csr_array(matrix)
     return rows.nnz, rows.indptr[:-1].astype(np.int32), rows.indices.astype(np.int32), rows.data
 
