@@ -9,6 +9,8 @@ from polarfit.penalties.arrays import Array, Matrix, dense, largest
 ORDINARY_SPREAD = 100.0
 # Outliers stand this far above the largest of the other entries.
 _JUMP = 1e4
+# Where one small entry can make a tier, the gap must be wider than chance makes it.
+_TIER_JUMP = 1e6
 # If the others themselves span more than this, the column is a long tail, and has no bulk.
 _WIDEST_BULK = 1e5
 # Entries below this share of the largest may be the round-off of zeros. They are, if they are tiny in any units too.
@@ -31,6 +33,15 @@ def ordinary_top(sizes: Array) -> float:
     return ORDINARY_SPREAD * float(np.median(sizes[sizes != 0]))
 
 
+def lowest_tier(sizes: Array, jump: float = _JUMP) -> float:
+    """The greatest size below the first wide gap among those that are not 0, however few lie below it."""
+    top = largest(sizes)
+    if top <= jump * sizes.min(where=sizes > 0, initial=np.inf):
+        return top
+    ordered = np.sort(sizes[sizes > 0])
+    return float(ordered[:-1].min(where=ordered[1:] > jump * ordered[:-1], initial=top))
+
+
 def outlying(values: Array) -> Array:
     """Which values belong to a minority that is far larger than all the others."""
     sizes = without_dust(np.abs(values))
@@ -43,6 +54,12 @@ def outlying(values: Array) -> Array:
     if len(jumps) and upper[jumps[0]] <= _WIDEST_BULK * upper[0]:
         return np.abs(values) > upper[jumps[0]]
     return np.zeros(len(values), dtype=bool)
+
+
+def in_tiers(values: Array) -> bool:
+    """Whether some values dwarf others across a wide gap, whichever are the majority."""
+    sizes = without_dust(np.abs(values))
+    return lowest_tier(sizes, _TIER_JUMP) < largest(sizes)
 
 
 def _log_means(X: Matrix) -> tuple[Array, Array]:

@@ -14,14 +14,15 @@ class Candidate:
     Each condition is measured by a projection or a proximal step, so it is continuous in the coefficients.
     """
 
-    def __init__(self, problem: Problem, lam: float, x: Array) -> None:
+    def __init__(self, problem: Problem, lam: float, x: Array, lag: Array | None = None) -> None:
+        """The forces are taken at x + lag, where the lag is too small to store in x."""
         self.problem, self.lam, self.x = problem, lam, x
         self.scaled, self.count = problem.program.scaled.at(lam), problem.program.form.dim
         self.units = problem.program.scaled.units[: len(x)].copy()
         if (own := self.units[: self.count]).max() <= 4 * own.min():
             own[:] = own.min()
         with np.errstate(all="ignore"):
-            self.force = -problem.program.objective.gradient(x)
+            self.force = -problem.program.objective.gradient(x, lag)
         # The gradient step of length 1 in these units.
         self.push = np.nan_to_num(self.force * self.units**2 / self.scaled.value_unit, nan=0, posinf=0, neginf=0)
         self.overflows = not np.isfinite(self.force).all()

@@ -11,6 +11,7 @@ from polarfit.inference.checks.conditions import Candidate
 from polarfit.inference.checks.diagnosis import diagnose
 from polarfit.penalties.arrays import EPS, Array, as_array, as_scale, largest
 from polarfit.penalties.labels import flat, in_order, is_default, pairs, read
+from polarfit.penalties.outliers import ORDINARY_SPREAD, lowest_tier
 from polarfit.penalties.solver.certificate import ROUND_OFF
 from polarfit.problems.data.tables import names
 from polarfit.problems.fit import Fit
@@ -86,10 +87,15 @@ def _distances(candidate: Candidate, exact: Fit) -> tuple[dict[str, Array], floa
     x, _, lag = program.from_natural(exact.solution.point)
     sizes = program.sizes(x, lag)
     residual = largest(np.minimum(sizes.terms, sizes.dual_unit))
-    interpolates = not program.C.extents.any() and residual <= _WIDEST_RATIO * ROUND_OFF * np.median(sizes.resolution)
-    share = (
-        1.0 if interpolates else min(1.0, _WIDEST_RATIO * (sizes.dual_unit if program.C.extents.any() else residual))
-    )
+    # Huge entries may be the majority, so the data's size is that of their lowest tier.
+    ordinary = lowest_tier(sizes.resolution)
+    if program.C.extents.any():
+        measure = sizes.dual_unit
+    elif residual <= _WIDEST_RATIO * ROUND_OFF * min(np.median(sizes.resolution), ordinary):  # the fit interpolates
+        measure = 1.0
+    else:
+        measure = residual
+    share = min(1.0, _WIDEST_RATIO * min(measure, ordinary / ORDINARY_SPREAD))
     # Coefficients that hold a high level cannot be given more finely than its round-off.
     noise = EPS * largest(candidate.problem.program.absolute(np.zeros(count)) / candidate.units)
     noise += 0.0 if share == 1 else ROUND_OFF * (sizes.resolution + np.abs(x))[:count]
@@ -181,9 +187,17 @@ def read_coefficients(problem: Problem, coef: Any, intercept: Any) -> tuple[Arra
     return coef.reshape(problem.program.coef_shape), intercept
 
 
+def _rounded_away(x: Array, exact: Fit) -> Array:
+    """What rounding may have taken from x. A coefficient of 1e16 cannot show that the penalty shrank it by 0.7."""
+    best, _, lag = exact.solution.point
+    missing = best[: len(x)] - x + (0 if lag is None else lag[: len(x)])
+    return np.where(np.abs(missing) <= 4 * EPS * np.abs(x), missing, 0.0)
+
+
 def report(exact: Fit, coef: Array, intercept: Array | None, tolerance: float, explain: bool = True) -> KKTReport:
     problem, lam = problem_of(exact), exact.lam
-    candidate = Candidate(problem, lam, problem.program.variables(coef, intercept))
+    x = problem.program.variables(coef, intercept)
+    candidate = Candidate(problem, lam, x, _rounded_away(x, exact))
     ok, gap, violations, error = _judge(candidate, exact, tolerance)
     table, diagnosis = _table(candidate, coef, exact), None
     if not ok and explain:

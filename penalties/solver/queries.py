@@ -8,7 +8,7 @@ from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.factors.product import Factors, generated_cone
 from polarfit.penalties.lowering.conic_data import lower_level_cone
 from polarfit.penalties.lowering.normal_form import Lowered, NormalForm
-from polarfit.penalties.outliers import outlying
+from polarfit.penalties.outliers import in_tiers, outlying
 from polarfit.penalties.prox.plan import plan
 from polarfit.penalties.solver.newton import SETTLED
 from polarfit.penalties.solver.program import Point, ScaledProgram
@@ -132,7 +132,7 @@ def moreau(form: NormalForm, point: Array, scale: float = 1.0) -> tuple[Array, A
     if form.dim > _WORTH_COMPILING and (direct := plan(form)) is not None:
         remainder, v = direct.prox(point, scale)
         # A huge entry can cost its neighbours their digits, so then the certificate decides.
-        if outlying(point).any():
+        if outlying(point).any() or in_tiers(point):
             start = Point(remainder, v, point - remainder - form.A.T @ v)
             remainder = moreau_witness(form, point, scale, start).natural.x
         return point - remainder, remainder
