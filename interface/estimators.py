@@ -32,6 +32,13 @@ class _SparseModelName(str):
         return part == "Lasso" or super().__contains__(part)
 
 
+def _check_pairing(X: Any, y: Any, sample_weight: Any) -> None:
+    """Only labelled rows are looked at. Any other fault is scikit-learn's to report."""
+    tables = {"X": read(X), "y": read(y), "sample_weight": read(sample_weight)}
+    if labelled := {name: table for name, table in tables.items() if table.rows is not None}:
+        check_rows(next(iter(labelled.values())).shape[0], **labelled)
+
+
 class _Penalized(BaseEstimator):
     penalty: Any
     ridge: float
@@ -128,6 +135,11 @@ class _Regressor(RegressorMixin, _Penalized):
             raise ValueError(f'loss must be "squared", "poisson" or a loss such as huber(1.0), not {self.loss!r}')
         return self.loss
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R^2, on rows that are paired as `fit` pairs them."""
+        _check_pairing(X, y, sample_weight)
+        return float(super().score(X, y, sample_weight))
+
     def predict(self, X: Any) -> Array:
         return as_loss(self.loss).mean(self._linear_predictor(X))
 
@@ -163,6 +175,11 @@ class _Classifier(ClassifierMixin, _Penalized):
 
     def _loss(self, y: Array) -> str | Loss:
         return "multinomial" if len(np.unique(y)) > 2 else "logistic"
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy, on rows that are paired as `fit` pairs them."""
+        _check_pairing(X, y, sample_weight)
+        return float(super().score(X, y, sample_weight))
 
     def decision_function(self, X: Any) -> Array:
         scores = self._linear_predictor(X)

@@ -189,3 +189,14 @@ def test_a_battery_answer_has_p_rows_of_k(tmp_path):
         np.savetxt(tmp_path / f"{case.case}_coef.csv", answer, "%.17g", ",")
         row = pf.grade_battery(tmp_path, pf.lasso).to_frame().iloc[0]
         assert row.ok == (not note) and note in row.note
+
+
+@pytest.mark.parametrize("estimator", [pf.PenalizedRegressor, pf.PenalizedClassifier])
+def test_score_pairs_rows_as_fit_does(estimator):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 2)), index=list("abcdefghijklmnopqrst"))
+    labels = (table[0] > 0).astype(int)
+    model = estimator(alpha=0.01).fit(table, labels)
+    assert model.score(table, labels) == model.score(table, labels.to_numpy())
+    for arguments in [(labels[::-1],), (labels, labels[::-1] + 1)]:
+        with pytest.raises(ValueError, match="different indexes"):
+            model.score(table, *arguments)
