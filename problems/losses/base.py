@@ -172,7 +172,7 @@ class Loss(ABC):
     @property
     def predictor_size(self) -> Array:
         """The size of the numbers with which the predictor is combined, and whose round-off its residual has."""
-        return 1 + np.abs(self.offset)
+        return 1 + np.abs(self.felt_offset)
 
     def null_residual(self) -> Array:
         """The residual at a predictor of 0, or 0 if that fits exactly but for round-off."""
@@ -184,6 +184,13 @@ class Loss(ABC):
         """How far the response is from the mean at a predictor of 0."""
         with np.errstate(over="ignore"):
             return float(np.linalg.norm(self.residual(np.zeros(self.offset.shape))))
+
+    @property
+    def felt_offset(self) -> Array:
+        """The offset without any common level that cancels from the loss, and would only cost digits."""
+        if self.allows_intercept:
+            return self.offset
+        return self.offset - min(max(0.0, self.offset.min()), self.offset.max())
 
     def shifted(self, level: Array) -> Self:
         """The same loss with `level` added to the offset."""
@@ -264,7 +271,7 @@ class Loss(ABC):
         return cp.Constant(values, name=name)
 
     def with_offset(self, eta: cp.Expression) -> cp.Expression:
-        return eta + self.like(eta, self.offset, "offset") if self.offset.any() else eta
+        return eta + self.like(eta, self.felt_offset, "offset") if self.offset.any() else eta
 
     def total(self, terms: cp.Expression, unit: float) -> cp.Expression:
         """The weighted sum of a term for each observation, over `unit`."""
@@ -286,4 +293,4 @@ class Loss(ABC):
         """A conjugate written for no offset, corrected for the offset."""
         if not self.offset.any():
             return value
-        return value - cp.sum(cp.multiply(self.like(residual, self.offset / unit, "offset"), residual))
+        return value - cp.sum(cp.multiply(self.like(residual, self.felt_offset / unit, "offset"), residual))

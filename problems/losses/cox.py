@@ -64,7 +64,7 @@ class Cox(Loss):
 
     def _risks(self, eta: Array) -> tuple[Array, Array, Array]:
         """In risk order: the log risks, the logs of their running sums, and the expected events."""
-        log_risk = (eta + self.offset)[self.order, 0] + np.log(self.weights[self.order])
+        log_risk = (eta + self.felt_offset)[self.order, 0] + np.log(self.weights[self.order])
         running = np.logaddexp.accumulate(log_risk)
         totals = running[self.last]
         earlier = np.logaddexp.accumulate(np.r_[-np.inf, np.log(self.deaths[:-1]) - totals[:-1]])
@@ -79,7 +79,7 @@ class Cox(Loss):
 
     def terms(self, eta: Array) -> Array:
         log_sums = self._scatter(self._risks(eta)[1][self.last][self.stage, None])
-        return self.events * (log_sums - eta - self.offset)[:, 0]
+        return self.events * (log_sums - eta - self.felt_offset)[:, 0]
 
     def saturated_terms(self) -> Array:
         return self.events * self._scatter(np.log(self.deaths)[self.stage, None])[:, 0]
@@ -123,7 +123,7 @@ class Cox(Loss):
         return self._scatter(np.sqrt(expected * share)[:, None] * (ordered - before))
 
     def near_edge(self, eta: Array) -> bool:
-        return bool(np.ptp((eta + self.offset)[self.order]) > 15)
+        return bool(np.ptp((eta + self.felt_offset)[self.order]) > 15)
 
     @property
     def _by_stage(self) -> Matrix:
