@@ -14,13 +14,24 @@ from polarfit.penalties.prox.plan import Plan, plan
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sizes import MOST_DENSE
 from polarfit.penalties.solver.program import Point, ScaledProgram
+from polarfit.problems.collinearity import Weak, weak_directions
 from polarfit.problems.data.design import Design, design_for
 from polarfit.problems.level import exact_level, free_directions, high_level
 from polarfit.problems.losses import Loss
 from polarfit.problems.objective import Objective
 from polarfit.problems.separable import Blocks
 
-_DERIVED = ("baseline", "_levelled", "objective", "scaled", "is_denoising", "known_lambda_max")
+_DERIVED = (
+    "baseline",
+    "_levelled",
+    "objective",
+    "scaled",
+    "is_denoising",
+    "known_lambda_max",
+    "least_grip",
+    "weak_free",
+    "weak_all",
+)
 
 
 class Program:
@@ -154,6 +165,24 @@ class Program:
     @cached_property
     def objective(self) -> Objective:
         return Objective(self.design, self.levelled_loss, self.intercept, self.ridge)
+
+    @cached_property
+    def least_grip(self) -> float:
+        """The lightest weight of the penalty over the length of the longest column, and 0 for a pure constraint."""
+        extents = self.form.C.extents
+        return float(extents[extents > 0].min() / (self.objective.norms.max() or 1.0)) if extents.any() else 0.0
+
+    @cached_property
+    def weak_free(self) -> Weak | None:
+        """The nearly null combinations of columns along which the penalty is constant."""
+        if (free := free_directions(self.penalty)).shape[1] < 2:
+            return None
+        return weak_directions(self.objective, sparse.csr_array(free[: self.coef_count]))
+
+    @cached_property
+    def weak_all(self) -> Weak | None:
+        """All the nearly null combinations of columns."""
+        return weak_directions(self.objective, sparse.eye_array(self.coef_count, format="csr"))
 
     def scaled_with(self, *terms: Term) -> ScaledProgram:
         """The smooth part under any terms, in units that suit Newton's method and the conic solver."""

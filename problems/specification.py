@@ -13,6 +13,7 @@ from polarfit.penalties.sets.algebra import product
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.problems.data import chunks, summaries
 from polarfit.problems.data.design import Design, design_for
+from polarfit.problems.data.digits import check_digits
 from polarfit.problems.data.tables import Axes, check_rows, column_labels, read_matrix
 from polarfit.problems.losses import Loss, as_loss
 from polarfit.problems.program import Program
@@ -86,6 +87,8 @@ class Specification:
             raise ValueError(f"the {loss.name} loss has no intercept, since a constant cancels from it")
         self.axes = Axes(rows, variables, None if loss.is_vector else y.columns, loss.classes, loss.outputs)
         self.K = _matched(K, self.axes, p, X is None)
+        if matrix is not None:
+            check_digits(matrix, loss.weights, intercept or not loss.allows_intercept, self.axes, bool(summarizes))
         design = None if matrix is None else design_for(matrix, loss, intercept, standardize)
         penalty = _for_all_outputs(self.K, p, loss.outputs, design)
         if not (penalty.structure or penalty.normal_form.holds_origin or penalty.contains(np.zeros(penalty.dim))):
@@ -216,5 +219,6 @@ def reweighted(problem: P, rows: Array) -> P:
     follows_scale = problem.standardize and problem.K.chosen_from_y  # so that the lowered K cannot be shared
     if follows_scale or (design := program.design.reweighted(weights)) is None:
         return problem.replace(rows=rows)
+    check_digits(design.stored, weights, design.centred, problem.axes)
     loss = loss.on(loss.in_class_order(problem.y), weights, loss.offset)
     return with_program(problem, program.derived(design=design, loss=loss))

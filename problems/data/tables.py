@@ -99,6 +99,12 @@ class Axes(NamedTuple):
         """The labels of several outputs, if they have any."""
         return self.tasks if self.classes is None or self.output_count == 1 else self.outputs
 
+    def row_name(self, row: int) -> str:
+        return f"row {row if self.rows is None else self.rows[row : row + 1].tolist()[0]!r}"
+
+    def column_name(self, column: int) -> str:
+        return f"column {column if self.variables is None else self.variables.tolist()[column]!r}"
+
     def label(self, values: Array, name: str) -> Any:
         """Values with a row for each variable."""
         return labelled(values, self.variables, None if values.ndim == 1 else self.outputs, name)

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from polarfit.penalties.arrays import Array, frozen, largest
+from polarfit.penalties.arrays import Array, frozen, largest, times
 from polarfit.penalties.errors import ConvergenceError
+from polarfit.penalties.solver.certificate import TOLERANCE
 from polarfit.penalties.solver.program import Point
 from polarfit.penalties.solver.snapping import snapped
 from polarfit.penalties.solver.solve import SETTLED, polish
 from polarfit.penalties.solver.witness import Witness
+from polarfit.problems.collinearity import slopes_and_curvatures
 from polarfit.problems.engines import shortcuts, table
 from polarfit.problems.engines.base import Candidate, Engine, Task
 from polarfit.problems.engines.null_model import check_existence, lambda_max
@@ -28,6 +31,8 @@ _AFFORDABLE = 20_000
 _RUN_OFF = 1e5
 # A penalty below this share of the loss may be what a degenerate face at lambda_max leaves in place of 0.
 _TRACE = 1e-5
+# A penalty this small beside the largest possible force may not hold back a nearly null combination of columns.
+_FAINT = 1e-8
 
 
 def _polished(task: Task, candidate: Candidate, interior: bool) -> tuple[Witness, bool]:
@@ -154,6 +159,30 @@ def _solve_task(task: Task, engines: Sequence[Engine]) -> Solution:
     raise Uncertified(solution, shortfall)
 
 
+def _with_hidden_gain(solution: Solution) -> Solution:
+    """The solution, with a gap that covers what nearly collinear columns could buy. It is refused if that is much."""
+    program, lam, certificate = solution.program, solution.lam, solution.certificate
+    if program.is_identity or program.ridge or program.further:
+        return solution
+    objective = program.objective
+    scale = max(abs(certificate.objective), certificate.objective - objective.least_value)
+    faint = not lam or lam * program.least_grip <= _FAINT * scale**0.5
+    if (weak := program.weak_all if faint else program.weak_free) is None:
+        return solution
+    slopes, curvatures = slopes_and_curvatures(objective, weak, solution.x)
+    # The penalty is subadditive, so it rises along a direction by at most its value there.
+    steps = (weak.directions[: program.coef_count] * np.sign(slopes)).T
+    costs = times(lam, np.array([program.penalty.support(step) for step in steps])) if faint else 0
+    gain = float(np.sum(np.maximum(np.abs(slopes) - costs, 0) ** 2 / (2 * curvatures), where=curvatures > 0))
+    if gain <= certificate.gap:
+        return solution
+    if (relative := gain / max(scale, TOLERANCE * objective.value_unit)) <= TOLERANCE:
+        wider = replace(certificate, gap=gain, relative_gap=max(relative, certificate.relative_gap))
+        return solution._replace(certificate=wider)
+    unproved = replace(certificate, gap=np.inf, relative_gap=np.inf)
+    raise Uncertified(solution._replace(certificate=unproved), solution.witness())
+
+
 def solve(
     program: Program, lams: Array, engines: Sequence[Engine], options: Mapping[str, Any], ridge_ratio: float = 0.0
 ) -> Iterator[Solution]:
@@ -168,6 +197,7 @@ def solve(
         with np.errstate(all="ignore"):
             solution = _solve_task(task, engines)
             check_existence(current, solution.x, penalized=lam > 0)
+            solution = _with_hidden_gain(solution)
         yield solution
         if done + 1 < len(lams):
             start = solution.start_for(lams[done + 1])

@@ -161,3 +161,89 @@ def test_a_majority_of_fill_values_leaves_the_rest_exact(big, identity, method):
 def test_fill_values_are_not_taken_for_a_level(big):
     y = np.r_[np.add(HEAD, 0.1), np.full(3000, big)]
     np.testing.assert_allclose(pf.Problem(None, y, pf.isotonic(len(y))).solve(0).coef[:6] - 0.1, POOLED, atol=1e-9)
+
+
+@pytest.mark.parametrize("big", [1e12, 1e20])
+@pytest.mark.parametrize("K", [pf.nonnegative(30), pf.isotonic(30), pf.isotonic(30) + pf.lasso(30)], ids=repr)
+def test_check_kkt_sees_past_a_majority_of_fill_values(rng, K, big):
+    y = np.r_[2 + rng.normal(size=10), np.full(20, big)]
+    problem = pf.Problem(None, y, K)
+    coef = problem.solve(0.7).coef
+    assert pf.check_kkt(problem, 0.7, coef).ok
+    for head in (np.zeros(10), -y[:10], coef[:10] + 0.01):
+        assert not pf.check_kkt(problem, 0.7, np.r_[head, coef[10:]]).ok
+
+
+@pytest.mark.parametrize("big", [1e16, 1e20])
+def test_check_kkt_accepts_a_shrinkage_that_rounding_hides(rng, big):
+    problem = pf.Problem(None, np.r_[rng.normal(size=29), big], pf.fused_lasso(30))
+    coef = problem.solve(0.7).coef
+    assert pf.check_kkt(problem, 0.7, coef).ok
+    assert not pf.check_kkt(problem, 0.7, coef + 0.01 * np.eye(30)[28]).ok
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("big", [1e15, -9.96921e36])
+@pytest.mark.parametrize("cells", [np.s_[3], np.s_[3, :2], np.s_[3:5], np.s_[3:, :2]], ids=str)
+def test_fill_values_that_hide_a_difference_of_columns_are_refused(rng, cells, big, intercept, layout):
+    X, y = rng.normal(size=(100, 4)), rng.normal(size=100)
+    X[cells] = big
+    with pytest.raises(ValueError, match=r"column 0 of X is .* in row 3"):
+        pf.Problem(layout(X), y, pf.lasso(4), intercept=intercept)
+
+
+def test_fill_values_that_hide_nothing_are_fitted(rng):
+    X, y = rng.normal(size=(40, 4)), rng.normal(size=40)
+    expected = pf.Problem(X[3:, 2:], y[3:], pf.lasso(2), intercept=True).solve(1)
+    X[0, 0] = X[1, 1] = X[2] = 1e15
+    fit = pf.Problem(X, y, pf.lasso(4), intercept=True, sample_weight=np.arange(40) != 2).solve(1)
+    np.testing.assert_allclose(fit.coef[2:], expected.coef, atol=1e-9)
+
+
+@pytest.mark.parametrize("closeness", [1e-11, 1e-12, 1e-14])
+@pytest.mark.parametrize("signal", [0, 1])
+@pytest.mark.parametrize(("weights", "lam"), [([1, 1, 1, 1], 0), ([0, 0, 1, 1], 1), ([1, 1, 1, 1], 1e-20)])
+def test_a_gain_that_hides_in_round_off_is_taken_or_refused(rng, weights, lam, signal, closeness):
+    a, d, *others = rng.normal(size=(4, 25))
+    X, noise = np.c_[a, a + closeness * d, *others], rng.normal(size=25)
+    span = np.c_[X[:, [0, 2, 3]], d, np.ones(25)]
+    y = a + (signal + 1e-3) * d + noise - span @ np.linalg.lstsq(span, noise)[0]
+    try:
+        fit = pf.Problem(X, y, pf.lasso(4, weights), intercept=True).solve(lam)
+    except pf.ConvergenceError as error:
+        assert "column 0 and column 1" in str(error) and not error.fit.certificate.ok
+    else:
+        assert fit.coef[1] * closeness == pytest.approx(signal + 1e-3, rel=0.1)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_columns_that_are_dependent_to_round_off_are_fitted(rng, loss):
+    X, classes = rng.normal(size=(500, 3)), np.eye(3)[rng.integers(3, size=500)]
+    y = X[:, 0] + rng.logistic(size=500) > 0
+    expected = pf.Problem(np.c_[X, classes[:, 1:]], y, pf.lasso(5), loss, intercept=True).solve(0)
+    wider = np.c_[X, classes, X[:, 0], X @ [0.1, 0.7, 3], 1.8 * X[:, 1] + 32]
+    assert pf.Problem(wider, y, pf.lasso(9), loss, intercept=True).solve(0).objective == pytest.approx(
+        expected.objective
+    )
+
+
+def test_a_constraint_can_hold_back_nearly_equal_columns(rng):
+    a, d = rng.normal(size=(2, 25))
+    fit = pf.Problem(np.c_[a, a + 1e-13 * d], 2 * a + d, pf.nonnegative(2)).solve(0)
+    assert fit.coef.sum() == pytest.approx(2 + a @ d / (a @ a))
+
+
+@pytest.mark.parametrize("method", ["auto", "cvxpy", "dual"])
+def test_a_level_in_a_cox_offset_cancels(rng, method):
+    X, offset = rng.normal(size=(60, 4)), rng.integers(-4, 4, size=60) / 4
+    y = np.c_[rng.exponential(np.exp(-X[:, 0])), np.ones(60)]
+    fits = [pf.Problem(X, y, pf.lasso(4), "cox", offset=offset + level).solve(2, method) for level in (0, 1.7e9)]
+    np.testing.assert_allclose(fits[1].coef, fits[0].coef, atol=1e-10)
+
+
+@pytest.mark.parametrize("K", [pf.isotonic(225), pf.nearly_isotonic(225), pf.total_variation((15, 15))], ids=repr)
+def test_a_prox_sees_past_a_majority_of_fill_values(rng, K):
+    tail = rng.normal(size=75)
+    low, high = (K.prox(np.r_[np.full(150, -size), tail], 0.7) for size in (1e3, 1e13))
+    np.testing.assert_allclose(high[150:], low[150:], atol=1e-8)
