@@ -70,13 +70,13 @@ class _WorkingSet:
         return self.program.entries(rows, columns % self.count) * np.where(columns < self.count, 1.0, -1.0)
 
     def add_rows(self, new: Array) -> None:
-        bounds = self.program.floor[new], self.program.ceiling[new]
-        self.highs.addRows(len(new), *bounds, *_packed(self.entries(new, self.columns)))
+        floor, ceiling = self.program.floor[new], self.program.ceiling[new]
+        self.highs.addRows(len(new), floor, ceiling, *_packed(self.entries(new, self.columns)))
         self.rows = np.r_[self.rows, new]
 
     def add_columns(self, new: Array) -> None:
-        bounds = np.zeros(len(new)), np.full(len(new), np.inf)
-        self.highs.addCols(len(new), self.costs[new], *bounds, *_packed(self.entries(self.rows, new).T))
+        least, most = np.zeros(len(new)), np.full(len(new), np.inf)
+        self.highs.addCols(len(new), self.costs[new], least, most, *_packed(self.entries(self.rows, new).T))
         self.columns = np.r_[self.columns, new]
 
     def spread(self, parts: Array, duals: Array) -> tuple[Array, Array]:
