@@ -8,7 +8,7 @@ from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.outliers import ordinary_top, without_dust
 from polarfit.penalties.sizes import dense_within_limit
-from polarfit.penalties.solver.smooth import Conjugate, Smooth
+from polarfit.penalties.solver.smooth import Conjugate, LeastSquares, Smooth
 from polarfit.problems.data.design import Design
 from polarfit.problems.losses.base import Loss
 
@@ -201,9 +201,24 @@ class Objective(Smooth):
             else np.vstack([root, dense_within_limit(shrinkage, "a Newton step with a ridge", "raise lam")])
         )
 
+    def least_squares(self) -> LeastSquares | None:
+        if not self.loss.is_quadratic:
+            return None
+        root = np.sqrt(self.loss.w)
+        T, target = scale_rows(root[:, 0], self.feature_columns(np.arange(len(self.norms)))), root * self.loss.target
+        if not sparse.issparse(T) and len(T) > (width := T.shape[1]) + self.outputs:
+            # Tall data matter only through their triangular factor.
+            T, target = np.hsplit(np.linalg.qr(np.hstack([T, target]), mode="r")[:width], [width])
+        if self.outputs > 1:
+            T = sparse.kron(T, sparse.eye_array(self.outputs), format="csr")
+        if not self.ridge:
+            return LeastSquares(T, target.ravel())
+        shrinkage = np.sqrt(self.ridge) * sparse.eye_array(self.coef_count, self.size)
+        return LeastSquares(sparse.vstack([T, shrinkage], format="csr"), np.pad(target.ravel(), (0, self.coef_count)))
+
     def epigraph(self, x: cp.Expression, unit: float) -> tuple[cp.Expression, list[cp.Constraint]]:
         X = self.feature_columns(np.arange(len(self.norms)))
-        value, needs = self.loss.regression_epigraph(X, cp.reshape(x, (-1, self.outputs), order="C"), unit)
+        value, needs = self.loss.epigraph(X @ cp.reshape(x, (-1, self.outputs), order="C"), unit)
         if self.ridge:
             value = value + 0.5 * cp.sum_squares(np.sqrt(self.ridge / unit) * x[: self.coef_count])
         return value, needs

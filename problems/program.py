@@ -240,7 +240,8 @@ class Program:
         """
         k, width = self.loss.outputs, self.p if isinstance(columns, slice) else len(columns)
         if not self.loss.is_quadratic or (k > 1 and not stacked):
-            raise ValueError(f"{purpose} needs the squared loss with one response, not {self.loss.name} with {k}")
+            found = f"{k} responses" if self.loss.is_quadratic else f"the {self.loss.name} loss"
+            raise ValueError(f"{purpose} needs the squared loss with one response, not {found}")
         held = 0 if self.design.is_sparse else self.n * self.p
         if (self.n + width * (self.ridge > 0)) * width * k * k > max(MOST_DENSE, held):
             raise ValueError(f"{purpose} needs X as a dense matrix of at most {MOST_DENSE:,} entries; use path")

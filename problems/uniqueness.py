@@ -35,7 +35,8 @@ def is_unique(solution: Solution) -> bool:
     if _can_move(witness, witness.face, count):
         return False
     # Blocks that are 0 with their multiplier on the boundary may also be able to move, in one direction.
-    if all(isinstance(factor, Intervals | Balls) for factor in C.factors):
+    # So may a residual at which the loss's curvature ends.
+    if program.loss.is_twice_differentiable and all(isinstance(factor, Intervals | Balls) for factor in C.factors):
         loosened = C.face(witness.w, -1e-9 * np.maximum(C.extents, 1e-3 * witness.dual_sizes))
         if not _can_move(witness, loosened, count):
             return True

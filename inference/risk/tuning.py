@@ -164,6 +164,8 @@ def tune(
         raise ValueError(f'cv, groups and score apply to criterion="cv" only, not {criterion!r}')
     if criterion in ("sure", "cp"):
         require_gaussian(problem, 'SURE, unlike criterion="aic",')
+    if criterion == "gcv" and not problem.loss.is_canonical:
+        raise ValueError(f'under the {problem.loss.name} loss one outlier would decide "gcv"; use "cv" or "loo"')
     variance = 1.0
     if criterion in ("sure", "cp", "aic", "bic") and problem.loss.is_quadratic:
         variance = (estimate_sigma(problem) if sigma is None else as_scale(sigma, "sigma", positive=True)) ** 2

@@ -183,6 +183,11 @@ def _with_hidden_gain(solution: Solution) -> Solution:
     raise Uncertified(solution._replace(certificate=unproved), solution.witness())
 
 
+def _ignores_lam(program: Program, engines: Sequence[Engine]) -> bool:
+    """A cone is its own multiple, so one solution serves a path, unless a method has brought its own points."""
+    return table.WORKING_SET in engines and program.penalty.structure is None and program.form.C.conic
+
+
 def solve(
     program: Program, lams: Array, engines: Sequence[Engine], options: Mapping[str, Any], ridge_ratio: float = 0.0
 ) -> Iterator[Solution]:
@@ -190,8 +195,12 @@ def solve(
     ridges, start = program.ridge + ridge_ratio * lams, None
     program = program.without_level() if ridge_ratio else program
     memory: dict[Any, Any] = {}
+    solution: Solution | None = None
     for done, (lam, ridge) in enumerate(zip(lams.tolist(), ridges.tolist())):
         current = program if ridge == program.ridge else program.derived(ridge=ridge)
+        if solution and solution.program is current and solution.v is not None and _ignores_lam(current, engines):
+            yield solution._replace(lam=lam, attempts=(solution.attempts[-1]._replace(iterations=0, seconds=0.0),))
+            continue
         task = Task(current, lam, start, lams[done:], ridges[done:], memory, options)
         # Trial steps may overflow. They are then rejected by their error, which is not finite.
         with np.errstate(all="ignore"):

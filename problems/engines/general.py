@@ -15,10 +15,10 @@ def conic(task: Task, dual: bool = False) -> Iterator[Candidate]:
     yield Candidate(*scaled.to_natural(point or scaled.origin))
 
 
-def previous(task: Task) -> Iterator[Candidate]:
-    """The last solution, from which the polish takes Newton steps."""
+def previous(task: Task, persist_from: int) -> Iterator[Candidate]:
+    """The last solution, from which the polish takes Newton steps, and on a large X searches for the face too."""
     if task.start is not None:
-        yield Candidate(*task.start, iterations=0)
+        yield Candidate(*task.start, iterations=0, last=task.program.design.entries > persist_from)
 
 
 def splitting(task: Task) -> Iterator[Candidate]:

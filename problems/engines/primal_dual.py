@@ -29,6 +29,8 @@ _MOST_STORED, _MOST_PAIRS = 200_000_000, 10_000_000
 # A dense row fills the Newton matrix, where the conic solver would keep it apart. That is allowed for few pairs, or
 # for this many to each entry of M.
 _FEW_PAIRS, _FILL = 100_000, 100
+# Constraints for each variable. Total variation in three dimensions under an order has about this many.
+_MOST_CONSTRAINTS = 4
 # Steps for one quadratic model, and models for one loss. Both are about five times what is usual.
 _MOST_STEPS, _MOST_MODELS = 150, 30
 # The final rho. A larger one would amplify round-off past the tolerance.
@@ -56,6 +58,8 @@ def _entry_starts(program: ScaledProgram) -> Array:
 def _suits(program: ScaledProgram, design_entries: int) -> bool:
     """Whether the set is of the right kind, and its blocks are small enough to list their curvature by entries."""
     right_kind = all(isinstance(factor, Intervals | Balls) for factor in program.C.factors)
+    # Far more constraints than variables leave the multiplier so undetermined that the steps cycle.
+    right_kind &= np.count_nonzero(program.C.extents == 0) <= _MOST_CONSTRAINTS * len(program.units)
     pairs = np.sum(np.diff(_entry_starts(program)) ** 2)
     return right_kind and 0 < pairs <= min(_MOST_PAIRS, _FEW_PAIRS + _FILL * program.M.nnz + 2 * design_entries)
 

@@ -28,6 +28,8 @@ MOST_GRAM, MOST_ENTRIES = 2000, 50_000_000
 MOST_DENSE_BASIS, MOST_SPLIT = 3000, 2500
 # From a semidefinite block of this order, splitting beats an interior point under any loss (the trace lasso).
 LEAST_SIDE = 20
+# From this many entries of X, a conic solve costs more than a search for the face from the last lam (wedge).
+COSTLY_CONIC = 200_000
 # A working set pays from this many entries of X (the sparse group lasso at 200 x 1,600).
 LEAST_SCREENED = 20_000
 
@@ -124,12 +126,11 @@ WORKING_SET = Engine(
     lambda task: not task.program.is_identity and task.program.design.entries >= LEAST_SCREENED,
     lambda _: iter(()),
 )
-ON_A_WORKING_SET = (PROXIMAL, PRIMAL_DUAL)
+ON_A_WORKING_SET = (PROXIMAL, PRIMAL_DUAL, Engine("splitting", _takes_splitting, general.splitting))
 ON_ALL_COLUMNS = (
     WORKING_SET,
     *ON_A_WORKING_SET,
-    Engine("splitting", _takes_splitting, general.splitting),
-    Engine("newton", _always, general.previous),
+    Engine("newton", _always, partial(general.previous, persist_from=COSTLY_CONIC)),
     CONIC,
 )
 

@@ -55,7 +55,7 @@ class Loss(ABC):
     is_quadratic = False
     is_location = False  # whether it depends on y - eta alone
     is_strictly_convex = True
-    is_sum_over_rows = True
+    is_sum_over_rows = is_twice_differentiable = True
     is_canonical = True  # whether its gradient is linear in y, as for an exponential family with its natural link
     takes_classes = takes_counts = False
     ignores_common_shift = False  # whether adding one number to all of a row's outputs changes nothing
@@ -247,10 +247,6 @@ class Loss(ABC):
     @abstractmethod
     def epigraph(self, eta: cp.Expression, unit: float) -> Epigraph:
         """The loss over `unit` in CVXPY, and the constraints on any variables of its own."""
-
-    def regression_epigraph(self, X: Matrix, coef: cp.Expression, unit: float) -> Epigraph:
-        """The epigraph at X @ coef, up to a constant."""
-        return self.epigraph(X @ coef, unit)
 
     @abstractmethod
     def conjugate(self, residual: cp.Expression, unit: float) -> Epigraph:

@@ -5,15 +5,17 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array, as_scale
 from polarfit.problems.losses.base import Epigraph, Loss
-from polarfit.problems.losses.location import Location
+from polarfit.problems.losses.location import LARGEST_RESPONSE, Location
 
 
 class Huber(Location):
     name, latex = "huber", r"\sum_i \min_s \left(\tfrac12 (y_i - \eta_i - s)^2 + \delta |s|\right)"
-    is_strictly_convex = is_canonical = False
+    is_strictly_convex = is_canonical = is_twice_differentiable = False
 
     def __init__(self, delta: float) -> None:
         self.delta = as_scale(delta, "delta", positive=True)
+        if self.delta > LARGEST_RESPONSE:
+            raise ValueError(f'delta is {self.delta:g}, whose square overflows; use loss="squared"')
         self.parameters = (self.delta,)
 
     @property

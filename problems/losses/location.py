@@ -8,7 +8,7 @@ from polarfit.penalties.arrays import Array, as_array, largest
 from polarfit.problems.losses.base import Loss
 
 # The square of a larger number overflows.
-_LARGEST_RESPONSE = 1e150
+LARGEST_RESPONSE = 1e150
 
 
 class Location(Loss):
@@ -22,7 +22,7 @@ class Location(Loss):
             raise ValueError(
                 f"y must be a vector, or a matrix with a column for each task, but has shape {values.shape}"
             )
-        if largest(values) > _LARGEST_RESPONSE:
+        if largest(values) > LARGEST_RESPONSE:
             raise ValueError("y has entries so large that their squares overflow; rescale it")
         self.is_vector = values.size == len(values)
         return values.reshape(len(values), -1)

@@ -1,12 +1,9 @@
 """Least squares, for a vector or a matrix response."""
 
-from typing import Any
-
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
-from polarfit.penalties.arrays import Array, Matrix
+from polarfit.penalties.arrays import Array
 from polarfit.penalties.outliers import outlying
 from polarfit.problems.losses.base import Epigraph
 from polarfit.problems.losses.location import Location
@@ -51,14 +48,6 @@ class Squared(Location):
 
     def epigraph(self, eta: cp.Expression, unit: float) -> Epigraph:
         return self._half_square(self.like(eta, self.target, "y") - eta, self.w / unit), []
-
-    def regression_epigraph(self, X: Matrix, coef: cp.Expression, unit: float) -> Epigraph:
-        rows, width = X.shape
-        if sparse.issparse(X) or rows <= width + self.outputs:
-            return self.epigraph(X @ coef, unit)
-        # Tall data matter only through their triangular factor.
-        factor: Any = np.linalg.qr(np.sqrt(self.w / unit) * np.hstack([X, self.target]), mode="r")[:width]
-        return 0.5 * cp.sum_squares(factor[:, width:] - factor[:, :width] @ coef), []
 
     def conjugate(self, residual: cp.Expression, unit: float) -> Epigraph:
         mean, needs = self.dual_mean(residual)

@@ -146,3 +146,17 @@ def test_separation_by_an_unpenalized_direction():
             call()
     assert_certified(problem.replace(K=pf.lasso(2)).solve(1e-12))
     assert_certified(problem.replace(K=pf.sign_constraints([-1, 0])).solve(0))
+
+
+@pytest.mark.parametrize("method", ["auto", "cvxpy"])
+def test_huber_is_flat_between_far_responses(method):
+    problem = pf.Problem(np.ones((4, 1)), [0, 10, 20, 30], pf.lasso(1), pf.huber(1))
+    assert not problem.solve(2, method).unique and problem.solve(1, method).unique
+    assert [pf.check_kkt(problem, 2, [b]).ok for b in (0.5, 1, 5, 9, 9.5)] == [False, True, True, True, False]
+
+
+def test_huber_refuses_what_it_cannot_serve():
+    with pytest.raises(ValueError, match="overflows"):
+        pf.huber(1e300)
+    with pytest.raises(ValueError, match="one outlier"):
+        pf.tune(make("huber", pf.lasso(P)), "gcv")

@@ -86,4 +86,4 @@ def test_xarray_is_dask_only_if_its_data_are():
 
 
 def test_tasks_keep_their_names():
-    assert list(pf.Problem(chunked, pd.DataFrame({"up": y, "down": -y}), K).output_labels) == ["up", "down"]
+    assert list(pf.Problem(chunked, pd.DataFrame({"up": y, "down": -y}), K).axes.outputs) == ["up", "down"]
