@@ -66,4 +66,6 @@ def slopes_and_curvatures(objective: Objective, weak: Weak, x: Array) -> tuple[A
     """Along each direction, the rate at which the loss falls from x, and its second derivative."""
     eta = objective.predictor(x)
     whitened = dense(objective.loss.whiten(eta, weak.changes))
-    return objective.loss.residual(eta).ravel() @ weak.changes, (whitened**2).sum(axis=0)
+    coef, steps, ridge = x[: objective.coef_count], weak.directions[: objective.coef_count], objective.ridge
+    slopes = objective.loss.residual(eta).ravel() @ weak.changes - ridge * coef @ steps
+    return slopes, (whitened**2).sum(axis=0) + ridge * (steps**2).sum(axis=0)

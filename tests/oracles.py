@@ -157,6 +157,31 @@ def from_support(dim, rng):
     return twin._replace(K=pf.from_support(dim, twin.support))
 
 
+def groups(dim, rng):
+    if dim % 5:
+        return box(dim, rng)
+    q, weight, shape = rng.choice([1, 2]), rng.uniform(0.5, 2), (dim // 5, 5)
+    return Twin(
+        weight * pf.product(*[pf.Ball(5, q)] * shape[0]),
+        lambda b: (weight * cp.sum(cp.norm(matrix(b, shape), 2 if q == 2 else np.inf, axis=1)), []),
+        lambda u, t: [cp.norm(matrix(u, shape), q, axis=1) <= weight * t],
+    )
+
+
+def sparse_fusion(dim, rng):
+    if dim == 1:
+        return box(dim, rng)
+    steps = Twin(pf.lasso(dim - 1), lambda b: (cp.norm1(b), []), lambda u, t: [cp.abs(u) <= t])
+    return add(box(dim, rng), image(pf.fused_lasso(dim), np.diff(np.eye(dim), axis=0).T, steps))
+
+
+def written(dim, rng):
+    twin = [box, groups, sparse_fusion][rng.integers(3)](dim, rng)
+    return twin._replace(K=pf.from_support(dim, twin.support))
+
+
+# The atoms whose hand-written twins stay quick on hundreds of variables.
+WIDE_ATOMS = [box, ball, groups, sparse_fusion, written, subspace, orthant, second_order_cone, ellipsoid, polytope]
 ATOMS = [
     *(box, ball, spectral_ball, permutahedron, ellipsoid, polytope, polyhedron, subspace),
     *(orthant, second_order_cone, psd_cone, exponential_set, from_constraints, from_support),
@@ -232,12 +257,12 @@ def polar(A):
 OPERATIONS = ["+", "&", "hull", "product", "scale", "compose", "@", "on", "preimage", "polar"]
 
 
-def tree(choose, rng, dim, depth):
+def tree(choose, rng, dim, depth, atoms=ATOMS):
     """A random expression. `choose` picks its structure from a list, and `rng` draws its numbers."""
     operation = choose(["atom", *OPERATIONS]) if depth else "atom"
 
     def child(size):
-        return tree(choose, rng, size, depth - 1)
+        return tree(choose, rng, size, depth - 1, atoms)
 
     if operation in ("+", "&", "hull"):
         return {"+": add, "&": intersect, "hull": hull}[operation](child(dim), child(dim))
@@ -259,4 +284,4 @@ def tree(choose, rng, dim, depth):
         return image(A.K.on(indices, dim), np.eye(dim)[:, indices], A)
     if operation == "polar":
         return polar(child(dim))
-    return choose(ATOMS)(dim, rng)
+    return choose(atoms)(dim, rng)

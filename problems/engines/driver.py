@@ -23,6 +23,8 @@ from polarfit.problems.engines.working_set import WorkingSet
 from polarfit.problems.program import Program
 from polarfit.problems.solution import Attempt, Solution, Uncertified
 
+# A ridge above this share of X'X gives every direction a curvature that the certificate can see.
+_FAINT_RIDGE = 1e-12
 # An engine's last point gets this many rounds of the polish. Then the conic solver is quicker.
 _ROUNDS = 6
 # Below this many entries of the design, a second opinion from the conic solver costs little.
@@ -162,7 +164,7 @@ def _solve_task(task: Task, engines: Sequence[Engine]) -> Solution:
 def _with_hidden_gain(solution: Solution) -> Solution:
     """The solution, with a gap that covers what nearly collinear columns could buy. It is refused if that is much."""
     program, lam, certificate = solution.program, solution.lam, solution.certificate
-    if program.is_identity or program.ridge or program.further:
+    if program.is_identity or program.further or program.ridge > _FAINT_RIDGE * largest(program.design.norms) ** 2:
         return solution
     objective = program.objective
     scale = max(abs(certificate.objective), certificate.objective - objective.least_value)

@@ -59,7 +59,7 @@ def _suits(program: ScaledProgram, design_entries: int) -> bool:
     """Whether the set is of the right kind, and its blocks are small enough to list their curvature by entries."""
     right_kind = all(isinstance(factor, Intervals | Balls) for factor in program.C.factors)
     # Far more constraints than variables leave the multiplier so undetermined that the steps cycle.
-    right_kind &= np.count_nonzero(program.C.extents == 0) <= _MOST_CONSTRAINTS * len(program.units)
+    right_kind &= int(np.count_nonzero(program.C.extents == 0)) <= _MOST_CONSTRAINTS * len(program.units)
     pairs = np.sum(np.diff(_entry_starts(program)) ** 2)
     return right_kind and 0 < pairs <= min(_MOST_PAIRS, _FEW_PAIRS + _FILL * program.M.nnz + 2 * design_entries)
 

@@ -18,8 +18,8 @@ ROOT = np.linalg.cholesky([[1, 1.5], [1.5, 4]])
 
 
 def opaque(K):
-    """The same set, known only through CVXPY constraints."""
-    return pf.from_constraints(K.dim, K.constraints)
+    """The same set, known only through CVXPY constraints. The idle one keeps presolve from recognizing it."""
+    return pf.from_constraints(K.dim, lambda u: [*K.constraints(u), cp.norm(u) <= 1000])
 
 
 @pytest.mark.parametrize("route", [lambda K: K, opaque], ids=["closed form", "conic"])

@@ -106,6 +106,7 @@ CALLS = {
     "degrees_of_freedom": lambda d: [pf.degrees_of_freedom(d.fit(K)) for K in (None, GROUPS, FUSED)],
     "leverages": lambda d: d.by_row(pf.leverages(d.fit(GROUPS))),
     "jacobian": (lambda d: d.by_row(pf.jacobian(d.fit(GROUPS)) @ (d.X.index == 0)), NO_WEIGHTS),
+    "huber": lambda d: d.slopes(d.problem(loss=pf.huber(d.y_unit)).solve(d.lam).coef),
     "sure": lambda d: pf.sure(d.fit(), d.y_unit) / d.y_unit**2,
     "estimate_sigma": lambda d: [pf.estimate_sigma(source) / d.y_unit for source in (d.problem(), d.fit())],
     "randomized_divergence": (lambda d: round(pf.randomized_divergence(d.fit(), 3, rng=0).value, 2), SAME_ROWS),

@@ -1,12 +1,16 @@
-"""Random expressions over all atoms and operations. POLARFIT_TREES sets how many."""
+"""Random expressions over all atoms and operations. POLARFIT_TREES and POLARFIT_WIDE_TREES set how many."""
 
 import os
 
+import cvxpy as cp
 import numpy as np
+import pytest
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
-from oracles import tree
+from oracles import WIDE_ATOMS, solved, tree
 from properties import assert_pipeline
+
+import polarfit as pf
 
 
 @seed(0)
@@ -15,3 +19,16 @@ from properties import assert_pipeline
 def test_random_tree(data, numbers, dim):
     rng = np.random.default_rng(numbers)
     assert_pipeline(tree(lambda options: data.draw(st.sampled_from(options)), rng, dim, depth=4), rng)
+
+
+@pytest.mark.parametrize("number", range(int(os.environ.get("POLARFIT_WIDE_TREES", 6))))
+def test_wide_random_tree(number):
+    rng = np.random.default_rng(number)
+    p = int(rng.choice([200, 300, 400]))
+    twin = tree(lambda options: options[rng.integers(len(options))], rng, p, 2, WIDE_ATOMS)
+    X = rng.normal(size=(60, p)) + 0.5 * rng.normal(size=(60, 1))
+    y, lam, b = X[:, :8] @ rng.normal(size=8) + rng.normal(size=60), rng.uniform(2, 20), cp.Variable(p)
+    fit = pf.Problem(X, y, twin.K).solve(lam)
+    penalty, needs = twin.support(b)
+    by_hand = solved(cp.Minimize(0.5 * cp.sum_squares(y - X @ b) + lam * penalty), needs)
+    assert by_hand.solution.opt_val == pytest.approx(fit.objective, rel=1e-5, abs=1e-6)

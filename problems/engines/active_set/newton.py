@@ -118,8 +118,7 @@ class BlockNewton:
         lengths = working.along(rays, working.x)
         slopes = np.clip(working.along(rays, working.force), lower, upper)
         slopes = np.where(lengths > 0, upper, np.where(lengths < 0, lower, slopes))
-        sizes = working.objective.force_sizes(working.residual, working.variables // working.k)
-        sizes = sizes[np.arange(len(rays)), working.variables % working.k] + np.abs(working.force) + 1e-300
+        sizes = working.force_sizes() + np.abs(working.force) + 1e-300
         if not self._to_round_off:
             # The gap prices an imbalance by the growth of the penalty, so it must be small beside that too.
             growth = (np.minimum(upper, -lower) / np.sqrt(working.sizes))[working.owner]

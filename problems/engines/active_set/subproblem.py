@@ -12,6 +12,9 @@ from polarfit.problems.engines.kernels.sweeps import block_dots
 from polarfit.problems.objective import Objective
 from polarfit.problems.separable import Layout
 
+# One entry in k of a variable's column is not 0, so past this many outputs the columns are held as sparse.
+_MANY_OUTPUTS = 50
+
 
 def _apply(columns: Matrix, slots: Array, outputs: int, x: Array) -> Array:
     coef = np.zeros(columns.shape[1] * outputs, dtype=columns.dtype)
@@ -33,7 +36,7 @@ class Subproblem:
         self.is_quadratic = self.loss.is_quadratic
         self.is_plain = self.is_quadratic and bool((self.loss.weights == 1).all())
         self.chosen, self._place = np.zeros(len(layout.sizes), dtype=bool), np.full(len(objective.norms), -1)
-        self.blocks = self.sizes = self.variables = self.owner = self._slots = np.zeros(0, dtype=np.intp)
+        self.blocks = self.sizes = self.variables = self.owner = self._slots = self._features = np.zeros(0, dtype=np.intp)
         self.starts, self.has_balls, self.lam = np.zeros(1, dtype=np.intp), False, 0.0
         self.x = self.force = self.ridge = self.norms = np.zeros(0)
         self.bounds, self.ridge_level, self._valued = (np.zeros(0), np.zeros(0)), objective.ridge, (self.x, 0.0)
@@ -58,6 +61,7 @@ class Subproblem:
         features = np.unique(variables // self.k)
         features = features[self._place[features] < 0]
         self._place[features], width = old + np.arange(len(features)), old + len(features)
+        self._features = np.concatenate([self._features, features])
         new = self.objective.feature_columns(features)
         if sparse.issparse(new):
             self.columns = sparse.hstack([self.columns, new], format="csc")
@@ -92,6 +96,9 @@ class Subproblem:
 
     def adjoint(self, residual: Array) -> Array:
         return (self.columns.T @ residual).ravel()[self._slots]
+
+    def force_sizes(self) -> Array:
+        return self.objective.force_sizes(self.residual, self._features).ravel()[self._slots]
 
     def _unit_columns(self, wanted: Array) -> tuple[Array, Array]:
         """A single-precision copy of the wanted columns, and perhaps a few more, scaled to unit norm."""
@@ -162,7 +169,7 @@ class Subproblem:
         if self.k == 1:
             in_order = np.array_equal(slots, np.arange(first, len(self.x)))
             return self.columns[:, first:] if in_order else self.columns[:, slots]
-        if sparse.issparse(self.columns):
+        if sparse.issparse(self.columns) or self.k > _MANY_OUTPUTS:
             return sparse.kron(self.columns, sparse.eye_array(self.k), format="csc")[:, slots]
         spread = np.zeros((len(self.columns), self.k, len(slots)))
         spread[:, slots % self.k, np.arange(len(slots))] = self.columns[:, slots // self.k]
