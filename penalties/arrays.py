@@ -1,5 +1,6 @@
 """Checked, private copies of the arrays and numbers that callers pass in."""
 
+import math
 import operator
 from typing import Any, TypeAlias
 
@@ -36,6 +37,8 @@ def scale_rows(by: Array, matrix: Matrix) -> Matrix:
 
 def times(lam: Array | float, bounds: Array) -> Array:
     """lam * bounds, where an infinite bound stays infinite at lam = 0."""
+    if isinstance(lam, float) and lam > 0:
+        return lam * bounds
     infinite = np.isinf(bounds)
     return np.where(infinite, bounds, lam * np.where(infinite, 0, bounds)) if infinite.any() else lam * bounds
 
@@ -114,7 +117,7 @@ def as_matrix(value: Any, name: str) -> Matrix:
 
 def as_scale(value: Any, name: str, positive: bool = False, infinite: bool = False) -> float:
     """One number that is at least 0."""
-    number = as_array(value, name, infinite)
+    number = np.float64(value) if isinstance(value, float) and math.isfinite(value) else as_array(value, name, infinite)
     if number.ndim:
         raise TypeError(f"{name} must be one number, but has shape {number.shape}")
     if number < 0 or (positive and number == 0):

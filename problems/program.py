@@ -170,7 +170,8 @@ class Program:
     def least_grip(self) -> float:
         """The lightest weight of the penalty over the length of the longest column, and 0 for a pure constraint."""
         extents = self.form.C.extents
-        return float(extents[extents > 0].min() / (self.objective.norms.max() or 1.0)) if extents.any() else 0.0
+        lightest = extents.min(initial=np.inf, where=extents > 0)
+        return float(lightest / (self.objective.norms.max() or 1.0)) if lightest < np.inf else 0.0
 
     @cached_property
     def weak_free(self) -> Weak | None:

@@ -97,7 +97,7 @@ def _judged(task: Task, engine: Engine, candidate: Candidate) -> tuple[Solution,
 def _from_engine(task: Task, engine: Engine, attempts: list[Attempt]) -> Iterator[Candidate]:
     """The engine's candidates. Its attempt is kept up to date, with a time that includes the caller's."""
     started, place = perf_counter(), len(attempts)
-    for candidate in engine.points(task) if engine.applies(task) else ():
+    for candidate in engine.points(task):
         attempts[place:] = [Attempt(engine.name, task.program.p, candidate.iterations, perf_counter() - started)]
         yield candidate
         if candidate.last:
@@ -108,7 +108,7 @@ def _on_subproblem(part: Task, attempts: list[Attempt]) -> Iterator[tuple[Engine
     """Ever better points. Most subproblems only show which columns are missing, so the certified one comes last."""
     count = len(attempts)
     for engine in table.ON_A_WORKING_SET:
-        if len(attempts) == count:
+        if len(attempts) == count and engine.applies(part):
             yield from ((engine, candidate) for candidate in _from_engine(part, engine, attempts))
     with suppress(ConvergenceError):
         solution = _solve_task(part, (table.CONIC,))
@@ -132,10 +132,12 @@ def _screened(task: Task, working: WorkingSet, attempts: list[Attempt]) -> Itera
 def _candidates(task: Task, engines: Sequence[Engine], attempts: list[Attempt]) -> Iterator[tuple[Engine, Candidate]]:
     """The first engine that yields anything has its turn. Then the last one takes over."""
     for engine in engines[:-1]:
+        if not engine.applies(task):
+            continue
         if engine is table.WORKING_SET:
-            if engine not in task.memory and engine.applies(task):
+            if engine not in task.memory:
                 task.memory[engine] = WorkingSet.of(task.program)
-            yield from _screened(task, task.memory[engine], attempts) if task.memory.get(engine) else ()
+            yield from _screened(task, task.memory[engine], attempts) if task.memory[engine] else ()
             continue
         candidate = None
         for candidate in _from_engine(task, engine, attempts):

@@ -144,6 +144,12 @@ def _model_at(objective: Objective, program: ScaledProgram, x: Array) -> PrimalD
     count, units = len(x), program.units / np.sqrt(program.value_unit)
     if not objective.design.is_sparse and count * objective.outputs * objective.design.rows > _MOST_STORED:
         return None
+    if (
+        not objective.design.is_sparse
+        and count > objective.size
+        and min(objective.size**2, objective.design.entries) > _MOST_PAIRS
+    ):
+        return None  # beside hidden variables, the Gram matrix would be listed by entries
     changes = objective.predictor_changes(sparse.diags_array(units, format="csr"))
     root = objective.loss.whiten(objective.predictor(x * program.units), changes)
     H = sparse.diags_array(objective.ridge * units**2 * (np.arange(count) < objective.coef_count), format="csr")

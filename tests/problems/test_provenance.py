@@ -91,7 +91,9 @@ def test_a_pilot_that_mixes_units_is_refused():
 
 
 def test_a_mark_survives_derived_problems_and_sets():
-    marked = PROBLEM._marked("the model came from y").replace(K=pf.Ball(4)).replace(ridge=1).on_rows(np.arange(9))
-    assert marked.solve(1).chosen_from_y == "the model came from y"
+    marked = reweighted(
+        PROBLEM.replace(ridge=PROBLEM.lambda_max()).replace(K=pf.Ball(4)).replace(ridge=1), np.arange(9)
+    )
+    assert marked.solve(1).chosen_from_y == "the ridge came from y"
     assert ((pf.lasso(4) + pf.Ball(4))._marked("a face") + pf.lasso(4)).polar().chosen_from_y == "a face"
     assert PROBLEM.chosen_from_y is None

@@ -5,6 +5,7 @@ a pool of likely blocks at each lam, and against all of X once for several lam.
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -28,8 +29,8 @@ def gram_path(
     lower, upper = times(lams[:, None], blocks.lower[:count]), times(lams[:, None], blocks.upper[:count])
     xs, x, force = np.empty((len(lams), count)), np.zeros(count), pull.copy()
     independent = []
-    for row, change in enumerate(np.diff(ridges, prepend=0).tolist()):
-        if change:
+    for row, (before, ridge) in enumerate(pairwise([0.0, *ridges.tolist()])):
+        if change := ridge - before:
             factored.shift(change)
             force -= change * x
         factored.minimize(x, force, lower[row], upper[row], tolerance)

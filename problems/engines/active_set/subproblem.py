@@ -36,7 +36,9 @@ class Subproblem:
         self.is_quadratic = self.loss.is_quadratic
         self.is_plain = self.is_quadratic and bool((self.loss.weights == 1).all())
         self.chosen, self._place = np.zeros(len(layout.sizes), dtype=bool), np.full(len(objective.norms), -1)
-        self.blocks = self.sizes = self.variables = self.owner = self._slots = self._features = np.zeros(0, dtype=np.intp)
+        self.blocks = self.sizes = self.variables = self.owner = self._slots = self._features = np.zeros(
+            0, dtype=np.intp
+        )
         self.starts, self.has_balls, self.lam = np.zeros(1, dtype=np.intp), False, 0.0
         self.x = self.force = self.ridge = self.norms = np.zeros(0)
         self.bounds, self.ridge_level, self._valued = (np.zeros(0), np.zeros(0)), objective.ridge, (self.x, 0.0)
