@@ -42,18 +42,19 @@ def fits(
     engines: Sequence[Engine],
     options: Mapping[str, Any] | None = None,
     ridge_ratio: float = 0.0,
+    watch: bool = True,
 ) -> list[Fit]:
     """A certified fit at each of the decreasing `lams`."""
     with explained(problem):
         solutions = driver.solve(problem.program, lams, engines, options or {}, ridge_ratio)
-        if problem.n * problem.p * len(lams) >= _WORTH_WATCHING:
+        if watch and problem.n * problem.p * len(lams) >= _WORTH_WATCHING:
             solutions = iter(watched(solutions, len(lams), "fits"))
         return [Fit(with_program(problem, found.program), found.lam, found) for found in solutions]
 
 
 def finish(problem: Specification, lams: Array, method: str, candidates: list[Candidate]) -> list[Fit]:
     """The fits that some other method has found, or nearly so."""
-    return fits(problem, lams, (given(method, candidates), table.CONIC))
+    return fits(problem, lams, (given(method, candidates), table.CONIC), watch=False)
 
 
 def refit(problem: Specification, lam: float, start: Point) -> Fit:

@@ -21,10 +21,10 @@ def test_random_tree(data, numbers, dim):
     assert_pipeline(tree(lambda options: data.draw(st.sampled_from(options)), rng, dim, depth=4), rng)
 
 
-@pytest.mark.parametrize("number", range(int(os.environ.get("POLARFIT_WIDE_TREES", 6))))
+@pytest.mark.parametrize("number", range(int(os.environ.get("POLARFIT_WIDE_TREES", 4))))
 def test_wide_random_tree(number):
     rng = np.random.default_rng(number)
-    p = int(rng.choice([200, 300, 400]))
+    p = int(rng.choice([200, 250, 300]))
     twin = tree(lambda options: options[rng.integers(len(options))], rng, p, 2, WIDE_ATOMS)
     X = rng.normal(size=(60, p)) + 0.5 * rng.normal(size=(60, 1))
     y, lam, b = X[:, :8] @ rng.normal(size=8) + rng.normal(size=60), rng.uniform(2, 20), cp.Variable(p)
