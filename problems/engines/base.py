@@ -49,6 +49,7 @@ class Candidate(NamedTuple):
         v: the multiplier, or None for a product or a chain, where it follows from x.
         on_face: whether its zeros and ties are meant to be exact.
         last: whether the engine has nothing better to come.
+        preview: whether it serves only to show which columns a working set lacks.
         batch: the batch that it belongs to, and its row there.
         independent: whether the engine has seen that the active columns are independent.
         iterates: the points on the way to it, if the user asked for them.
@@ -60,6 +61,7 @@ class Candidate(NamedTuple):
     iterations: int = 1
     on_face: bool = False
     last: bool = True
+    preview: bool = False
     batch: tuple[Batch, int] | None = None
     independent: bool = False
     iterates: list[Array] | None = None

@@ -151,6 +151,8 @@ def _solve_task(task: Task, engines: Sequence[Engine]) -> Solution:
     attempts: list[Attempt] = []
     shortfall, iterates = None, None
     for engine, candidate in _candidates(task, engines, attempts):
+        if candidate.preview:
+            continue
         started, iterates = perf_counter(), candidate.iterates or iterates
         solution, shortfall = _judged(task, engine, candidate)
         seconds = attempts[-1].seconds + perf_counter() - started

@@ -49,4 +49,4 @@ def points(task: Task, engines: Sequence[Engine]) -> Iterator[Candidate]:
     for found in next(engine for engine in engines if engine.applies(inner)).points(inner):
         v = program.point_at(found.x).v if found.v is None else found.v
         on_face = found.on_face or found.v is None
-        yield Candidate(changed.to_old(found.x), v, iterations=found.iterations, on_face=on_face, last=found.last)
+        yield found._replace(x=changed.to_old(found.x), v=v, on_face=on_face, batch=None, independent=False)

@@ -128,6 +128,6 @@ class WorkingSet:
         self._move_to(program, Point(x, v))
         moves, v[self.screen.rows] = self._step(task.lam)
         if not (moves.reshape(program.p, -1).any(axis=1) > self.chosen).any():
-            return Candidate(x, v, on_face=found.on_face or found.v is None, last=False)
+            return Candidate(x, v, on_face=found.on_face or found.v is None, last=False, preview=found.preview)
         self._admit(program, np.abs(moves) + np.abs(self._step(_LOOK_AHEAD * task.lam)[0]))
         return None

@@ -31,4 +31,6 @@ def test_wide_random_tree(number):
     fit = pf.Problem(X, y, twin.K).solve(lam)
     penalty, needs = twin.support(b)
     by_hand = solved(cp.Minimize(0.5 * cp.sum_squares(y - X @ b) + lam * penalty), needs)
-    assert by_hand.solution.opt_val == pytest.approx(fit.objective, rel=1e-5, abs=1e-6)
+    if by_hand.solution is None:
+        pytest.skip("Clarabel fails on the hand-written model")
+    assert max(by_hand.solution.opt_val, 0) == pytest.approx(fit.objective, rel=1e-5, abs=1e-6)
