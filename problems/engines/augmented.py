@@ -22,6 +22,8 @@ _DENSE_SHARE, _SMALL_ORDER = 0.15, 150
 _LONG_ROW = 100
 # The share of the force that a solve may leave, and the share past which a Hessian counts as stale.
 _LEFT, _STALE = 1e-3, 0.2
+# Until x has moved this far, in units of order 1, a new Hessian would be the old one, and the matrix is near singular.
+_MOVED = 1e-3
 _MOST_STEPS = 40
 
 Solve = Callable[[Array], Array]
@@ -83,6 +85,7 @@ class Augmented:
         self._hessian = self._hessian_here()
 
     def _hessian_here(self) -> _Gram:
+        self._built_at = self.x
         identity = sparse.eye_array(len(self.x), format="csr")
         return _Gram.of(identity[:0] if self._program is None else self._program.root(self.x, identity))
 
@@ -116,6 +119,8 @@ class Augmented:
             if not largest(left) > _LEFT * first or (settled and largest(left) > _STALE * before):
                 break
             if largest(left) > _STALE * before:
+                if largest(self.x - self._built_at) <= _MOVED:
+                    break
                 self._hessian = self._hessian_here()
                 self._solve = self._hessian.factor_plus(self._coupling)
         return self._image

@@ -104,12 +104,14 @@ def _from_engine(task: Task, engine: Engine, attempts: list[Attempt]) -> Iterato
             return
 
 
-def _on_subproblem(part: Task, attempts: list[Attempt]) -> Iterator[tuple[Engine, Candidate]]:
+def _on_subproblem(part: Task, attempts: list[Attempt], by_conic: bool) -> Iterator[tuple[Engine, Candidate]]:
     """Ever better points. Most subproblems only show which columns are missing, so the certified one comes last."""
     count = len(attempts)
     for engine in table.ON_A_WORKING_SET:
         if len(attempts) == count and engine.applies(part):
             yield from ((engine, candidate) for candidate in _from_engine(part, engine, attempts))
+    if not (by_conic or part.program.p <= table.TINY):
+        return
     with suppress(ConvergenceError):
         solution = _solve_task(part, (table.CONIC,))
         attempts += solution.attempts
@@ -120,7 +122,7 @@ def _on_subproblem(part: Task, attempts: list[Attempt]) -> Iterator[tuple[Engine
 def _screened(task: Task, working: WorkingSet, attempts: list[Attempt]) -> Iterator[tuple[Engine, Candidate]]:
     """Solve on the working set, and enlarge it until nothing outside it would move."""
     while (part := working.subproblem(task)) is not None:
-        for engine, found in _on_subproblem(part, attempts):
+        for engine, found in _on_subproblem(part, attempts, task.program.design.entries > table.COSTLY_CONIC):
             if (candidate := working.check(task, found)) is None:
                 attempts[-1] = attempts[-1]._replace(outcome="enlarged")
                 break

@@ -28,7 +28,8 @@ MOST_GRAM, MOST_ENTRIES = 2000, 50_000_000
 MOST_DENSE_BASIS, MOST_SPLIT = 3000, 2500
 # From a semidefinite block of this order, splitting beats an interior point under any loss (the trace lasso).
 LEAST_SIDE = 20
-# From this many entries of X, a conic solve costs more than a search for the face from the last lam (wedge).
+# From this many entries of X, a conic solve costs more than splitting, than a search for the face from the last
+# lam, or than several conic solves on a working set (wedge, ordered and hierarchy in written.py).
 COSTLY_CONIC = 200_000
 # A working set pays from this many entries of X (the sparse group lasso at 200 x 1,600).
 LEAST_SCREENED = 20_000
@@ -86,7 +87,9 @@ def _takes_splitting(task: Task) -> bool:
     if max(factor.matrix_side for factor in C.factors) >= LEAST_SIDE:
         return program.is_identity or program.design.entries * program.loss.outputs**2 <= MOST_ENTRIES
     cheap = program.loss.is_quadratic and not (program.design.is_sparse or C.has_curved_cones)
-    return cheap and program.p > TINY and len(program.scaled.units) <= MOST_SPLIT
+    # A large block, such as SLOPE's, can have a conic form of quadratic size.
+    pays = program.design.entries > COSTLY_CONIC or C.sizes.max() > TINY
+    return cheap and bool(pays) and program.p > TINY and len(program.scaled.units) <= MOST_SPLIT
 
 
 def _always(task: Task) -> bool:
