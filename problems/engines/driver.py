@@ -112,23 +112,26 @@ def _on_subproblem(part: Task, attempts: list[Attempt], by_conic: bool) -> Itera
             yield from ((engine, candidate) for candidate in _from_engine(part, engine, attempts))
     if not (by_conic or part.program.p <= table.TINY):
         return
-    with suppress(ConvergenceError):
-        solution = _solve_task(part, (table.CONIC,))
-        attempts += solution.attempts
-        if solution.witness_lam is None:
-            yield table.CONIC._replace(interior=False), Candidate(*solution.point, on_face=True)
+    solution = _solve_task(part, (table.CONIC,))
+    attempts += solution.attempts
+    yield table.CONIC._replace(interior=False), Candidate(*solution.point, on_face=True)
 
 
-def _screened(task: Task, working: WorkingSet, attempts: list[Attempt]) -> Iterator[tuple[Engine, Candidate]]:
+def _screened(task: Task, attempts: list[Attempt]) -> Iterator[tuple[Engine, Candidate]]:
     """Solve on the working set, and enlarge it until nothing outside it would move."""
-    while (part := working.subproblem(task)) is not None:
-        for engine, found in _on_subproblem(part, attempts, task.program.design.entries > table.COSTLY_CONIC):
-            if (candidate := working.check(task, found)) is None:
-                attempts[-1] = attempts[-1]._replace(outcome="enlarged")
-                break
-            yield engine, candidate
-        else:
-            return
+    by_conic = task.program.design.entries > table.COSTLY_CONIC
+    if WorkingSet not in task.memory:
+        task.memory[WorkingSet] = WorkingSet.of(task.program, by_conic)
+    working = task.memory[WorkingSet]
+    with suppress(ConvergenceError):  # of a conic solve, and then the engines take all the columns
+        while working and (part := working.subproblem(task)) is not None:
+            for engine, found in _on_subproblem(part, attempts, by_conic):
+                if (candidate := working.check(task, found)) is None:
+                    attempts[-1] = attempts[-1]._replace(outcome="enlarged")
+                    break
+                yield engine, candidate
+            else:
+                return
 
 
 def _candidates(task: Task, engines: Sequence[Engine], attempts: list[Attempt]) -> Iterator[tuple[Engine, Candidate]]:
@@ -137,9 +140,7 @@ def _candidates(task: Task, engines: Sequence[Engine], attempts: list[Attempt]) 
         if not engine.applies(task):
             continue
         if engine is table.WORKING_SET:
-            if engine not in task.memory:
-                task.memory[engine] = WorkingSet.of(task.program)
-            yield from _screened(task, task.memory[engine], attempts) if task.memory[engine] else ()
+            yield from _screened(task, attempts)
             continue
         candidate = None
         for candidate in _from_engine(task, engine, attempts):

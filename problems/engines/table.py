@@ -30,7 +30,7 @@ MOST_DENSE_BASIS, MOST_SPLIT = 3000, 2500
 LEAST_SIDE = 20
 # From this many entries of X, a conic solve costs more than splitting, than a search for the face from the last
 # lam, or than several conic solves on a working set (wedge, ordered and hierarchy in written.py).
-COSTLY_CONIC = 200_000
+COSTLY_CONIC = 300_000
 # A working set pays from this many entries of X (the sparse group lasso at 200 x 1,600).
 LEAST_SCREENED = 20_000
 

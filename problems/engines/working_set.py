@@ -3,6 +3,7 @@
 With b = 0 outside the set, x is optimal when the proximal step prox(x + step * X'r) stays there. That step also gives
 the multiplier. A penalty with no direct prox is split in two. Its rows that couple the coefficients keep the
 subproblem's multiplier, and the step is taken under the others, which asks more than optimality does and never less.
+If no such split exists, the step is a conic solve, which is cheap because it does not involve X.
 """
 
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from polarfit.penalties.lowering.normal_form import NormalForm
 from polarfit.penalties.prox.plan import Plan, plan
 from polarfit.penalties.sets.decompositions import FromLowered
 from polarfit.penalties.solver.program import Point
+from polarfit.penalties.solver.queries import moreau_witness
 from polarfit.problems.engines.base import Candidate, Task
 from polarfit.problems.program import Program
 
@@ -21,15 +23,17 @@ from polarfit.problems.program import Program
 _LEAST_GROWTH = 60
 # Past this share of the columns, a subproblem saves too little.
 _MOST_SHARE = 0.6
+# Conic steps that move most columns, after which the solution is taken to be dense. The first is from a poor point.
+_MOST_DENSE_STEPS = 2
 # Columns that would enter at this share of lam are taken too, which saves most second rounds.
 _LOOK_AHEAD = 0.85
 
 
 class _Screen(NamedTuple):
-    """The `rows` of a form that have a prox and can hold coefficients at 0."""
+    """The `rows` of a form that can hold coefficients at 0, and their prox, or None if it takes a conic solve."""
 
     rows: Array
-    plan: Plan
+    plan: Plan | None
 
     @classmethod
     def of(cls, form: NormalForm) -> "_Screen | None":
@@ -48,7 +52,7 @@ class _Screen(NamedTuple):
 
 def _closed(form: NormalForm, moves: Array, outputs: int) -> Array:
     """The size of each column's move. The columns of a small block share its largest, so that they enter together."""
-    moves, M = np.pad(np.abs(moves), (0, form.hidden)), form.M
+    moves, M = np.pad(np.abs(moves[: form.dim]), (0, form.hidden)), form.M
     rows = np.flatnonzero((np.diff(M.indptr) == 1) & (form.C.sizes[form.C.block] <= _LEAST_GROWTH))
     variables, by_row = M.indices[M.indptr[rows]], np.zeros(form.C.dim)
     by_row[rows] = moves[variables]
@@ -59,21 +63,29 @@ def _closed(form: NormalForm, moves: Array, outputs: int) -> Array:
 class WorkingSet:
     """The columns in use along a path, and the last point on them."""
 
-    def __init__(self, screen: _Screen) -> None:
-        self.screen, self.lam = screen, np.nan
+    def __init__(self, form: NormalForm, screen: _Screen) -> None:
+        self.form, self.screen, self.lam, self.dense_steps = form, screen, np.nan, 0
         self.chosen: Array = np.zeros(0, dtype=bool)
         self._part: tuple[Array, Program, Array] | None = None
 
     @classmethod
-    def of(cls, program: Program) -> "WorkingSet | None":
-        return None if (screen := _Screen.of(program.form)) is None else cls(screen)
+    def of(cls, program: Program, by_conic: bool) -> "WorkingSet | None":
+        form = program.form
+        if (screen := _Screen.of(form)) is None and by_conic and form.hidden and form.C.has_small_faces:
+            screen = _Screen(np.ones(form.C.dim, dtype=bool), None)
+        return None if screen is None else cls(form, screen)
 
     def _step(self, lam: float) -> tuple[Array, Array]:
-        """A proximal gradient step from the last point, and its multiplier."""
+        """Where a proximal gradient step from the last point ends, with any z, and its multiplier."""
         coef = self.point.x[: len(self.force)]
-        # Both parts are brought to one size, so that neither is lost in their sum.
+        # h is homogeneous, so both parts can be brought to one size, and neither is lost in their sum.
         ratio = largest(self.force) / (largest(coef) or 1.0) or 1.0
-        return self.screen.plan.prox(ratio * coef + self.force, lam)
+        if self.screen.plan is None:
+            end, v, _ = moreau_witness(self.form, ratio * coef + self.force, lam).natural
+            self.dense_steps += np.count_nonzero(end[: len(coef)]) > _MOST_SHARE * len(coef)
+        else:
+            end, v = self.screen.plan.prox(ratio * coef + self.force, lam)
+        return end / ratio, v
 
     def _move_to(self, program: Program, point: Point) -> None:
         self.point = point
@@ -100,16 +112,18 @@ class WorkingSet:
     def subproblem(self, task: Task) -> Task | None:
         """The task on the working set, or None if that would not pay."""
         program = task.program
+        if not task.lam or self.dense_steps > _MOST_DENSE_STEPS:
+            return None
         if task.lam != self.lam:
             self._start_at(task)
-        if not (task.lam and 0 < self.chosen.sum() <= _MOST_SHARE * program.p):
+        if not 0 < self.chosen.sum() <= _MOST_SHARE * program.p:
             return None
         columns = np.flatnonzero(self.chosen)
         if self._part is None or not np.array_equal(self._part[0], columns) or self._part[1].ridge != program.ridge:
             form, rows = program.form.restricted(np.repeat(self.chosen, program.loss.outputs))
             self._part = columns, program.on_design(program.design.take(columns), FromLowered.of(form)), rows
         _, part, rows = self._part
-        if not rows.any() or (self.screen.rows.all() and not np.diff(part.form.M.indptr).all()):
+        if not rows.any() or (self.screen.plan and self.screen.rows.all() and not np.diff(part.form.M.indptr).all()):
             return None  # some factor cannot be restricted, and the subproblem would lose its prox
         start = Point(self.point.x[self._variables(program)], self.point.v[rows]) if self.point.x.any() else None
         return Task(part, task.lam, start, task.lams[:1], task.ridges[:1], {}, task.options)
@@ -127,7 +141,9 @@ class WorkingSet:
         v[rows] = part.point_at(found.x).v if found.v is None else found.v
         self._move_to(program, Point(x, v))
         moves, v[self.screen.rows] = self._step(task.lam)
-        if not (moves.reshape(program.p, -1).any(axis=1) > self.chosen).any():
+        if not (moves[: program.coef_count].reshape(program.p, -1).any(axis=1) > self.chosen).any():
+            self.dense_steps = 0
             return Candidate(x, v, on_face=found.on_face or found.v is None, last=False, preview=found.preview)
-        self._admit(program, np.abs(moves) + np.abs(self._step(_LOOK_AHEAD * task.lam)[0]))
+        ahead = self._step(_LOOK_AHEAD * task.lam)[0] if self.screen.plan else 0
+        self._admit(program, np.abs(moves) + np.abs(ahead))
         return None

@@ -18,7 +18,7 @@ ROOT = np.linalg.cholesky([[1, 1.5], [1.5, 4]])
 
 
 def opaque(K):
-    """The same set, known only through CVXPY constraints. An idle ball keeps presolve from recognizing a bounded one."""
+    """The same set, known only through CVXPY constraints. An idle ball hides a bounded one from presolve."""
     if not K.normal_form.C.bounded:
         return pf.from_constraints(K.dim, K.constraints)
     return pf.from_constraints(K.dim, lambda u: [*K.constraints(u), cp.norm(u) <= 1000])

@@ -127,3 +127,15 @@ def test_a_slow_solve_shows_its_clock_on_a_terminal(monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen := Terminal())
     assert progress.watched(one_item(), 1, "fits") == ["done"]
     assert screen.getvalue().count("0/1") >= 2
+
+
+def test_a_set_with_hidden_variables_is_checked_without_X(monkeypatch):
+    def ordered(b):
+        plus = cp.Variable(b.size)
+        return cp.sum(2 * plus - b), [limit for part in (plus, plus - b) for limit in (part >= 0, cp.diff(part) <= 0)]
+
+    monkeypatch.setattr(table, "COSTLY_CONIC", 0)
+    problem = pf.Problem(*data(60, 400), pf.from_support(400, ordered), intercept=True)
+    for fit in problem.path([30, 15]):
+        assert fit.attempts["columns"].max() < 200
+        np.testing.assert_allclose(fit.coef, problem.solve(fit.lam, "cvxpy").coef, atol=1e-9)
