@@ -82,7 +82,7 @@ class WorkingSet:
         ratio = largest(self.force) / (largest(coef) or 1.0) or 1.0
         if self.screen.plan is None:
             end, v, _ = moreau_witness(self.form, ratio * coef + self.force, lam).natural
-            self.dense_steps += np.count_nonzero(end[: len(coef)]) > _MOST_SHARE * len(coef)
+            self.dense_steps += int(np.count_nonzero(end[: len(coef)])) > _MOST_SHARE * len(coef)
         else:
             end, v = self.screen.plan.prox(ratio * coef + self.force, lam)
         return end / ratio, v
