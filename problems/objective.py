@@ -145,8 +145,9 @@ class Objective(Smooth):
         summands += np.abs(x[lead : self.size]) if self.intercept else 0
         # The round-off of one huge row is no excuse for an error in the variables that the other rows determine.
         data = summands * (self.loss.w if self.loss.is_quadratic else self.loss.variance(self.predictor(x)))
-        terms = self.absolute_forces(np.abs(self.residual(x, lag))).ravel()
-        data = self.absolute_forces(np.minimum(data, ordinary_top(without_dust(data)))).ravel()
+        by_row = np.hstack([np.abs(self.residual(x, lag)), np.minimum(data, ordinary_top(without_dust(data)))])
+        both = self.absolute_forces(by_row)  # in one pass over X
+        terms, data = both[:, :k].ravel(), both[:, k:].ravel()
         if not self.ridge:
             return terms, data
         shrinkage = np.pad(self.ridge * np.abs(x[:lead]), (0, self.size - lead))

@@ -9,11 +9,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from polarfit.penalties.arrays import Array, times
+from polarfit.penalties.arrays import Array, largest, times
 from polarfit.problems.engines.active_set.hessians import Factored
 from polarfit.problems.engines.active_set.newton import BlockNewton
 from polarfit.problems.engines.active_set.subproblem import Subproblem
 from polarfit.problems.engines.base import Batch
+from polarfit.problems.engines.kernels.float32 import unit_rows
 from polarfit.problems.objective import Objective
 from polarfit.problems.separable import Blocks, Layout, evaluate, near_bounds
 
@@ -40,16 +41,27 @@ def gram_path(
 
 
 class _Pool:
-    """The blocks that are screened at every lam."""
+    """The blocks that are screened at every lam. Single precision is enough for that, and halves the traffic."""
 
     def __init__(self, objective: Objective, layout: Layout, blocks: Array) -> None:
         self.blocks, self.layout, k = blocks, layout.subset(blocks), objective.outputs
         self.variables = self.layout.variables
         features, place = np.unique(self.variables // k, return_inverse=True)
-        self._slots, self._columns = place * k + self.variables % k, objective.feature_columns(features)
+        self._slots, self._norms = place * k + self.variables % k, np.ones(len(self.variables))
+        if objective.design.is_sparse:
+            self._columns = objective.feature_columns(features)
+            return
+        norms = objective.norms[features] + (objective.norms[features] == 0)
+        self._columns, self._norms = np.empty((objective.design.rows, len(features)), np.float32, "F"), norms[place]
+        design, own = objective.design, features[features < objective.design.width]
+        unit_rows(design.stored, own, design.centre[own], 1 / (design.scale[own] * norms[: len(own)]), self._columns.T)
+        self._columns[:, len(own) :] = 1 / norms[len(own) :]  # the intercept
 
     def forces(self, residual: Array) -> Array:
-        return (self._columns.T @ residual).ravel()[self._slots]
+        size = largest(residual) or 1.0
+        return (
+            size * self._norms * (self._columns.T @ (residual / size).astype(self._columns.dtype)).ravel()[self._slots]
+        )
 
 
 def _strongest(scores: Array, eligible: Array, count: int) -> Array:

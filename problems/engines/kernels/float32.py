@@ -39,3 +39,14 @@ def gram_product(Z: Array, width: int, weights: Array, slots: Array, norms: Arra
     for j in range(len(x)):
         product[j] = size * norms[j] * total[slots[j]]
     return product
+
+
+@compiled
+def unit_rows(X: Array, features: Array, centres: Array, scales: Array, target: Array) -> None:
+    """Copy some columns of X, centred and scaled, into rows. Tiles suit either memory order."""
+    for tile in range(0, len(X), 512):
+        for row in range(len(features)):
+            source, copy = X[tile : tile + 512, features[row]], target[row, tile : tile + 512]
+            centre, scale = centres[row], scales[row]
+            for i in range(len(copy)):
+                copy[i] = scale * (source[i] - centre)

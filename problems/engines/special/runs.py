@@ -24,8 +24,7 @@ def _runs(values: Array) -> Array:
     return np.array([cuts[:-1], cuts[1:]])[:, values[cuts[:-1]] != 0]
 
 
-@along_path
-def points(task: Task) -> Iterator[Candidate]:
+def _path(task: Task) -> Iterator[Candidate]:
     program, plan = task.program, task.program.prox_plan
     assert plan is not None and plan.chain is not None
     X, y = program.least_squares_data("this engine")
@@ -33,6 +32,7 @@ def points(task: Task) -> Iterator[Candidate]:
     steps, (least, most) = np.pad(plan.chain, ((0, 0), (1, 1))), plan.each
     L, size = np.vdot(X, X) / p or 1.0, np.sqrt(y @ y)
     runs, heights, columns, b = np.zeros((2, 0), dtype=np.intp), np.zeros(0), np.zeros((0, len(y))), np.zeros(p)
+    residual = y
     for lam in task.lams.tolist():
         alive = heights != 0
         runs, heights, columns = runs[:, alive], heights[alive], columns[alive]
@@ -42,8 +42,8 @@ def points(task: Task) -> Iterator[Candidate]:
             lower = times(lam, (ends - starts) * least + steps[0, starts] - steps[1, ends])
             upper = times(lam, (ends - starts) * most + steps[1, starts] - steps[0, ends])
             tolerance = _ROUND_OFF * size * np.sqrt(factored.H.diagonal()[: len(heights)])
-            factored.minimize(heights, columns @ (y - heights @ columns), lower, upper, tolerance)
-            descent = (y - heights @ columns) @ X
+            factored.minimize(heights, columns @ residual, lower, upper, tolerance)
+            descent = (residual := y - heights @ columns) @ X
             # Each stretch between two ends gets one value, so ties are exact, and it is 0 if no run covers it.
             alive = heights != 0
             cuts = np.unique(np.append(runs[:, alive], [0, p]))
@@ -67,3 +67,9 @@ def points(task: Task) -> Iterator[Candidate]:
             columns = np.vstack([columns, sums[fresh[1]] - sums[fresh[0]]])
             factored.extend(columns[len(columns) - len(codes) :] @ columns.T)
         yield Candidate(program.objective.with_intercept(b[None])[0], v, iterations=attempt + 1, on_face=True)
+
+
+@along_path
+def points(task: Task) -> Iterator[Candidate]:
+    """The whole path first, since certificates in between would push its matrices out of the cache."""
+    yield from list(_path(task))
