@@ -21,6 +21,7 @@ def test_random_tree(data, numbers, dim):
     assert_pipeline(tree(lambda options: data.draw(st.sampled_from(options)), rng, dim, depth=4), rng)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(int(os.environ.get("POLARFIT_WIDE_TREES", 4))))
 def test_wide_random_tree(number):
     rng = np.random.default_rng(number)
