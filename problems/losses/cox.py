@@ -1,20 +1,40 @@
-"""Cox's partial likelihood, with Breslow's rule for ties."""
+"""Cox's partial likelihood."""
 
+import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from polarfit.penalties.arrays import Array, Matrix, as_array, dense
-from polarfit.penalties.labels import in_order, read
+from polarfit.penalties.arrays import Array, Matrix, dense
+from polarfit.penalties.caching import cached_property
+from polarfit.penalties.labels import Labelled, categories, read
+from polarfit.problems.data.tables import check_rows
 from polarfit.problems.losses.base import Epigraph, Loss
+from polarfit.problems.losses.cox_response import read_survival
+from polarfit.problems.losses.cox_risk_sets import RiskSets
+
+# Risks within this many e-folds of the largest are added as they are. Past it, some would underflow.
+_LINEAR_RANGE = 600.0
+# Past this spread of the predictor, the likelihood may be monotone.
+_WIDE_SPREAD = 15.0
+
+
+def read_strata(strata: Any) -> Labelled:
+    """A private copy of the labels. Several columns give a stratum for each combination."""
+    table = read(strata)
+    if isinstance(table.values, str) or not table.shape:
+        raise TypeError(f"strata must hold a label for each row, such as data['centre'], not {strata!r}")
+    values = table.values
+    if isinstance(values, pd.DataFrame) and values.shape[1] > 1:
+        values = pd.MultiIndex.from_arrays([categories(values[name], "strata") for name in values]).to_flat_index()
+    return Labelled(pd.Series(categories(values, "strata")), table.rows)
 
 
 class Cox(Loss):
-    """A stage is a distinct time at which events occur. Each observation is at risk up to its own stage."""
+    """The sum over events of weight * (log of the total risk of the rows at risk - eta)."""
 
     pointwise = is_strictly_convex = is_sum_over_rows = False
     name, latex = (
@@ -25,23 +45,48 @@ class Cox(Loss):
     allows_intercept = False
     outputs = 1
 
+    def __init__(self, ties: str = "breslow", labels: Labelled | None = None) -> None:
+        self.ties, self.labels = self.parameters = ties, labels
+
+    def __repr__(self) -> str:
+        if self.labels is not None:
+            return f"cox({self.ties!r}, <{self.labels.values.nunique()} strata>)"
+        return repr(self.name) if self.ties == "breslow" else f"cox({self.ties!r})"
+
+    @property
+    def per_row(self) -> dict[str, Any]:
+        return {"strata": self.labels}
+
+    def for_rows(self, rows: Any) -> Self:
+        if (labels := self.labels) is None:
+            return self
+        index = None if labels.rows is None else labels.rows[rows]
+        return type(self)(self.ties, Labelled(labels.values.iloc[rows], index))
+
     def read(self, y: Any) -> Array:
-        if (columns := read(y).columns) is not None and set(columns) == {"time", "status"}:
-            y = in_order(y, pd.Index(["time", "status"]), "y", axis=1)
-        values = as_array(y, "y")
-        if values.shape[1:] != (2,) or not np.isin(values[:, 1], (0, 1)).all():
-            raise ValueError("the cox loss needs y with two columns: time, and status (1 for an event, 0 if censored)")
-        time, self.events = values[:, 0], self.weights * values[:, 1]
+        values = read_survival(y)
+        check_rows(len(values), y=y, strata=self.labels)
+        self.events = self.weights * values[:, -1]
         if not self.events.any():
-            raise ValueError("y has no events: every status is 0")
-        stage = np.searchsorted(np.unique(time[self.events > 0]), time, side="right") - 1
-        at_risk = np.flatnonzero((stage >= 0) & (self.weights > 0))
-        # Latest first, so that every risk set is a prefix of this order.
-        self.order = at_risk[np.argsort(-stage[at_risk], kind="stable")]
-        self.stage = stage[self.order]
-        self.deaths = np.bincount(self.stage, self.events[self.order])
-        self.last = np.cumsum(np.bincount(self.stage)[::-1])[::-1] - 1
+            cause = "every event has weight 0" if values[:, -1].any() else "every status is 0"
+            raise ValueError(f"y has no events: {cause}")
+        self.codes = np.zeros(len(values), np.intp)
+        if self.labels is not None:
+            self.codes[:] = self.labels.values.cat.codes
+        self.sets = RiskSets(values, self.weights, self.codes, self.ties == "efron")
+        self._died = self.sets.rows[self.sets.died]
+        self._event_weights, self._log_weights = self.weights[self._died], np.log(self.weights[self.sets.rows])
         return values
+
+    def shifted(self, level: Array) -> Self:
+        moved = copy.copy(self)
+        moved.offset = self.offset + level
+        moved.__dict__.pop("_offsets", None)
+        return moved
+
+    @cached_property
+    def _offsets(self) -> Array:
+        return self.felt_offset[self.sets.rows, 0]
 
     @property
     def typical_curvature(self) -> float:
@@ -49,7 +94,11 @@ class Cox(Loss):
 
     @property
     def strata(self) -> Array:
-        return self.y[:, 1]
+        return self.y[:, -1]
+
+    @property
+    def whitened_rows(self) -> int:
+        return max(len(self.y), int(self.sets.twins.max()) + 1)
 
     def rough_intercept(self) -> Array:
         return np.zeros(1)
@@ -62,35 +111,62 @@ class Cox(Loss):
         eta = signal / signal.std()
         return np.c_[np.ceil(10 * rng.exponential(np.exp(eta.mean() - eta))), rng.random(len(eta)) < 0.8]
 
-    def _risks(self, eta: Array) -> tuple[Array, Array, Array]:
-        """In risk order: the log risks, the logs of their running sums, and the expected events."""
-        log_risk = (eta + self.felt_offset)[self.order, 0] + np.log(self.weights[self.order])
-        running = np.logaddexp.accumulate(log_risk)
-        totals = running[self.last]
-        earlier = np.logaddexp.accumulate(np.r_[-np.inf, np.log(self.deaths[:-1]) - totals[:-1]])
-        # A stage's own hazard is kept apart, so that a risk which dwarfs the others cancels exactly.
-        hazard = self.deaths + np.exp(earlier + totals)
-        return log_risk, running, np.exp(log_risk - totals[self.stage]) * hazard[self.stage]
+    def _sums(self, eta: Array) -> tuple[Callable[[], Array], Array]:
+        """A function for the log of each event's node less its own predictor, and the shares of all the sums."""
+        from polarfit.problems.losses import cox_kernels
 
-    def _scatter(self, ordered: Array) -> Array:
-        full = np.zeros((len(self.y), ordered.shape[1]))
-        full[self.order] = ordered
-        return full
+        sets = self.sets
+        log_risks = eta[:, 0].take(sets.rows) + self._offsets + self._log_weights
+        graph, top = (sets.left, sets.right, sets.factors), log_risks.max()
+        if linear := top - _LINEAR_RANGE < log_risks.min():
+            log_risks -= top
+            totals, shares = cox_kernels.totals(*graph, np.exp(log_risks))
+        else:
+            totals, shares = cox_kernels.log_totals(*graph, log_risks)
+
+        def log_ratios() -> Array:
+            nodes = totals.take(sets.denominators)
+            logs = sets.by_stage(np.log(nodes) if linear else nodes)
+            return logs - log_risks.take(sets.died) + self._log_weights.take(sets.died)
+
+        return log_ratios, shares
+
+    def _flows(self, shares: Array) -> Array:
+        from polarfit.problems.losses import cox_kernels
+
+        return cox_kernels.flows(self.sets.left, self.sets.right, shares, self.sets.node_masses)
+
+    def _expected(self, shares: Array) -> Array:
+        expected = np.zeros(len(self.y))
+        expected[self.sets.rows] = self._flows(shares)[: len(self.sets.rows)]
+        return expected[:, None]
+
+    def _for_events(self, logs: Array) -> Array:
+        return np.bincount(self._died, self._event_weights * logs, len(self.y))
 
     def terms(self, eta: Array) -> Array:
-        log_sums = self._scatter(self._risks(eta)[1][self.last][self.stage, None])
-        return self.events * (log_sums - eta - self.felt_offset)[:, 0]
+        return self._for_events(self._sums(eta)[0]())
+
+    def value(self, eta: Array) -> float:
+        return float(self._event_weights @ self._sums(eta)[0]())
+
+    def evaluate(self, etas: Array) -> tuple[Array, Array]:
+        values, residuals = np.empty(len(etas)), np.empty(etas.shape)
+        for at, (log_ratios, shares) in enumerate(map(self._sums, etas)):
+            values[at] = self._event_weights @ log_ratios()
+            residuals[at] = self.events[:, None] - self._expected(shares)
+        return values, residuals
 
     def saturated_terms(self) -> Array:
-        return self.events * self._scatter(np.log(self.deaths)[self.stage, None])[:, 0]
+        return self._for_events(self.sets.by_stage(np.log(self.sets.deaths)[self.sets.stage]))
 
     def held_out_deviance(self, eta: Array, train: Array, test: Array) -> float:
         """What the test rows add to the training rows' deviance (Verweij and van Houwelingen)."""
         parts = [
-            (self.on(self.y[rows], self.weights[rows], self.offset[rows]), eta[rows])
+            self.on(self.y, self.weights * np.bincount(rows, minlength=len(self.y)), self.offset)
             for rows in (np.r_[train, test], train)
         ]
-        with_test, without = (loss.deviances(at).sum() for loss, at in parts)
+        with_test, without = (loss.deviances(eta).sum() for loss in parts)
         return float(with_test - without)
 
     def residual(self, eta: Array) -> Array:
@@ -98,62 +174,78 @@ class Cox(Loss):
 
     def variance(self, eta: Array) -> Array:
         """The expected events, which bound the Hessian's diagonal."""
-        return self._scatter(self._risks(eta)[2][:, None])
+        return self._expected(self._sums(eta)[1])
 
-    def _running_means(self, log_risk: Array, changes: Array) -> Array:
-        risk = np.exp(np.maximum(log_risk - log_risk.max() + 300, -700))[:, None]
-        return np.cumsum(risk * changes, axis=0) / np.cumsum(risk, axis=0)
+    def _curvature(self, eta: Array) -> tuple[Array, Array]:
+        """The shares and strengths of the sums.
+
+        The variance of a change over a union is that within its two sides plus that between them. So the Hessian
+        has a term of rank one for each sum, whose strength is the mass that flows through it times both shares.
+        """
+        shares = self._sums(eta)[1]
+        return shares, self._flows(shares)[-len(shares) :] * shares[:, 0] * shares[:, 1]
 
     def hessian(self, eta: Array) -> Callable[[Array], Array]:
-        log_risk, running, expected = self._risks(eta)
-        log_hazard = np.log(self.deaths) - running[self.last]
+        from polarfit.problems.losses import cox_kernels
 
-        def multiply(change: Array) -> Array:
-            faced = self._running_means(log_hazard, self._running_means(log_risk, change[self.order])[self.last])
-            return self._scatter(expected[:, None] * (change[self.order] - faced[self.stage]))
-
-        return multiply
+        graph = self.sets.left, self.sets.right, *self._curvature(eta), self.sets.rows
+        return lambda change: cox_kernels.hessian_product(*graph, change[:, 0].astype(float))[:, None]
 
     def whiten(self, eta: Array, changes: Matrix) -> Matrix:
-        # Welford's update writes each risk set's variance as a sum over its members, shared by all the sets.
-        log_risk, running, expected = self._risks(eta)
-        ordered = dense(changes)[self.order]
-        before = np.roll(self._running_means(log_risk, ordered), 1, axis=0)
-        share = np.exp(np.r_[-np.inf, running[:-1]] - running)
-        return self._scatter(np.sqrt(expected * share)[:, None] * (ordered - before))
+        from polarfit.problems.losses import cox_kernels
+
+        sets, (shares, strengths) = self.sets, self._curvature(eta)
+        roots, columns = np.sqrt(np.bincount(sets.twins, strengths)), np.array(dense(changes).T, float, order="C")
+        whitened = np.zeros((max(len(self.y), len(roots)), len(columns)))
+        cox_kernels.whiten(sets.left, sets.right, shares, roots, sets.rows, columns, whitened)
+        return whitened
 
     def near_edge(self, eta: Array) -> bool:
-        return bool(np.ptp((eta + self.felt_offset)[self.order]) > 15)
+        return bool(np.ptp(eta[self.sets.rows, 0] + self._offsets) > _WIDE_SPREAD)
 
-    @property
-    def _by_stage(self) -> Matrix:
-        return sparse.csr_array((np.ones(len(self.stage)), (self.stage, np.arange(len(self.stage)))))
+    def _with_nodes(self, leaves: cp.Expression, name: str) -> cp.Expression:
+        return cp.hstack([leaves, cp.Variable(self.sets.edges.into.shape[0], name=name)])
 
     def epigraph(self, eta: cp.Expression, unit: float) -> Epigraph:
-        # Each risk set's log-sum builds on the next one's, so the model grows with n and not n^2.
-        full, level = cp.vec(self.with_offset(eta), order="C"), cp.Variable(len(self.deaths), name="log_risk")
-        shares = self._by_stage @ cp.exp(full[self.order] + np.log(self.weights[self.order]) - level[self.stage])
-        if len(self.deaths) > 1:
-            shares = shares + cp.hstack([cp.exp(cp.diff(level)), np.zeros(1)])
-        return (self.deaths / unit) @ level - (self.events / unit) @ full, [shares <= 1]
+        # Each node's log total builds on those below it, so the model grows with n and not n^2.
+        sets, edges, full = self.sets, self.sets.edges, cp.vec(self.with_offset(eta), order="C")
+        logs = self._with_nodes(full[sets.rows] + self._log_weights, "log_risk")
+        shares = edges.into @ cp.exp(logs[edges.children] + edges.log_factors - logs[edges.parents])
+        value = (sets.masses / unit) @ (logs[edges.denominators] + sets.log_fractions) - (self.events / unit) @ full
+        return value, [shares <= 1]
 
     def conjugate(self, residual: cp.Expression, unit: float) -> Epigraph:
-        # Each stage hands its events, and what earlier stages passed on, to its own members or to later stages.
-        size, flat = self.weights.mean(), cp.vec(residual, order="C")
-        expected = (self.events[self.order] - flat[self.order]) / size
-        held = cp.Variable(len(self.deaths), name="held")
-        passed = held - self._by_stage @ expected
-        needs = [held[0] == self.deaths[0] / size, passed[-1] == 0]
-        entropy = cp.sum(cp.rel_entr(expected, held[self.stage])) - np.log(self.weights[self.order]) @ expected
-        if len(self.deaths) > 1:
-            needs.append(held[1:] == self.deaths[1:] / size + passed[:-1])
-            entropy = entropy + cp.sum(cp.rel_entr(passed[:-1], held[:-1]))
-        if len(absent := np.setdiff1d(np.arange(len(self.y)), self.order)):
+        # Each node hands its own events, and what it is handed, to the nodes below it.
+        sets, edges, size, flat = self.sets, self.sets.edges, self.weights.mean(), cp.vec(residual, order="C")
+        leaves, flow = len(sets.rows), cp.Variable(len(edges.parents), name="flow")
+        held = np.bincount(edges.denominators, sets.masses / size, edges.out_of.shape[0]) + edges.out_of @ flow
+        needs = [held[:leaves] == (self.events[sets.rows] - flat[sets.rows]) / size, held[leaves:] == edges.into @ flow]
+        prior = edges.log_factors + self._log_weights @ edges.out_of[:leaves]
+        entropy = cp.sum(cp.rel_entr(flow, held[edges.parents])) - prior @ flow
+        if len(absent := np.setdiff1d(np.arange(len(self.y)), sets.rows)):
             needs.append(flat[absent] == 0)
-        return self.less_offset(-size / unit * entropy, residual, unit), needs
+        value = (sets.masses @ sets.log_fractions - size * entropy) / unit
+        return self.less_offset(value, residual, unit), needs
 
     def recession(self, change: cp.Expression) -> Epigraph:
-        ordered, top = change[self.order, 0], cp.Variable(len(self.deaths))
-        died = np.flatnonzero(self.events[self.order])
-        needs = [ordered <= top[self.stage], ordered[died] >= top[self.stage[died]]]
-        return cp.sum(top[0] - ordered), needs + ([cp.diff(top) <= 0] if len(self.deaths) > 1 else [])
+        edges, top = self.sets.edges, self._with_nodes(change[self.sets.rows, 0], "top")
+        drops = top[edges.parents] - top[edges.children]
+        return cp.sum(drops), [drops >= 0, top[self.sets.died] >= top[edges.denominators]]
+
+
+def cox(ties: str = "breslow", strata: Any = None) -> Cox:
+    """Cox's partial likelihood. y has the columns (time, status), or (start, stop, status) for rows at risk over
+    (start, stop]. It may also be a scikit-survival structured array.
+
+    Args:
+        ties: "breslow", as in glmnet, or "efron", as in R's `coxph`.
+        strata: a label for each row, or several columns of them. Each stratum has its own baseline hazard.
+
+    >>> import polarfit as pf
+    >>> y = [[1, 1], [1, 1], [2, 1], [3, 0]]
+    >>> pf.Problem([[1], [0], [1], [0]], y, pf.lasso(1), cox("efron")).solve(0).coef.round(4)
+    array([0.8814])
+    """
+    if not isinstance(ties, str) or ties not in ("breslow", "efron"):
+        raise ValueError(f'ties must be "breslow" or "efron", not {ties!r}')
+    return Cox(ties, None if strata is None else read_strata(strata))
