@@ -32,12 +32,12 @@ class Balls(Factor):
         return scaled
 
     def restricted(self, live: Array) -> tuple[Factor, Array]:
-        counts = np.add.reduceat(live.astype(np.intp), self.starts)
+        counts = self.block_sum(live.astype(np.intp))
         kept = live | (counts == 1)[self.block]  # a ball has at least two coordinates
         return Balls(np.where(counts == 1, self.sizes, counts)[counts > 0], self.radii[counts > 0]), kept
 
     def norms(self, w: Array) -> Array:
-        return np.sqrt(np.add.reduceat(w * w, self.starts, axis=-1))
+        return np.sqrt(self.block_sum(w * w))
 
     def support(self, t: Array) -> float:
         return float(self.radii @ self.norms(t))
@@ -46,7 +46,7 @@ class Balls(Factor):
         return self.norms(v) / self.radii
 
     def project(self, w: Array) -> Array:
-        return w / np.maximum(self.gauges(w), 1)[..., self.block]
+        return w / np.maximum(self.gauges(w), 1).take(self.block, axis=-1)
 
     def face(self, w: Array, slack: Array) -> Face:
         norms = self.norms(w)

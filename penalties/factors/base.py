@@ -147,6 +147,11 @@ class Factor(ABC):
     def project(self, w: Array) -> Array:
         """The Euclidean projection, along the last axis."""
 
+    def split(self, w: Array) -> tuple[Array, Array]:
+        """The projection, and the remainder with its exact zeros and ties."""
+        v = self.project(w)
+        return v, w - v
+
     @abstractmethod
     def face(self, w: Array, slack: Array) -> Face:
         """The face at w. A piece of w - project(w) within its block's `slack` of 0 is pinned."""

@@ -5,7 +5,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from polarfit.penalties.arrays import EPS, Array
+from polarfit.penalties.arrays import Array
 from polarfit.penalties.factors.base import SOFTEST, STIFFEST, Face, Factor
 from polarfit.penalties.factors.sorted_ball import SortedBall
 from polarfit.penalties.linalg.triplets import Triplets
@@ -39,16 +39,11 @@ class ExclusiveBall(Factor):
 
     def _thresholds(self, w: Array) -> tuple[Array, float]:
         """Where each group is clipped, and the ratio, common to all, of the remainder's l1 norm to that."""
+        from polarfit.penalties.factors.pooling import common_ratio
+
         groups = self.groups
-        sums, counts = groups.largest_sums(w) / self.radius, groups.ranks + 1
-        ratio = max(float(np.linalg.norm(groups.block_max(sums))) - groups.sizes.max(), 0.0)
-        # The thresholds' norm is convex in the ratio and falls, so Newton's method rises to the root.
-        for _ in range(100):
-            levels = groups.block_max(trials := sums / (ratio + counts))
-            if (length := float(np.linalg.norm(levels))) <= 1 + 2 * EPS:
-                break
-            clipped = groups.block_max(counts * (trials == levels[groups.block]))
-            ratio += (length - 1) * length / np.sum(levels**2 / (ratio + clipped))
+        levels = groups.block_max(sums := groups.largest_sums(w) / self.radius)
+        ratio = common_ratio(sums, groups.ranks, levels, max(float(np.linalg.norm(levels)) - groups.sizes.max(), 0.0))
         return self.radius * levels, ratio
 
     def project(self, w: Array) -> Array:

@@ -88,7 +88,7 @@ class Intervals(Factor):
         return np.maximum(np.maximum(v - self.upper, self.lower - v), 0.0)
 
     def project(self, w: Array) -> Array:
-        return np.clip(w, self.lower, self.upper)
+        return np.minimum(np.maximum(w, self.lower), self.upper)
 
     def face(self, w: Array, slack: Array) -> Face:
         inside = (self.lower - slack <= w) & (w <= self.upper + slack) & (self.lower < self.upper)

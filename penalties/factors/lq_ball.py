@@ -89,8 +89,8 @@ class LqBall(Factor):
     def gauges(self, v: Array) -> Array:
         return self._norms(v, self.q) / self.radii
 
-    def _moreau(self, w: Array) -> tuple[Array, Array]:
-        """The projection and the remainder, each accurate in its own small entries."""
+    def split(self, w: Array) -> tuple[Array, Array]:
+        """Each part is accurate in its own small entries."""
         gauges, share = self.gauges(w), np.full(self.dim, -np.inf)
         if (outside := gauges > 1 + 4 * EPS).any():
             at = np.flatnonzero(outside[self.block] & (w != 0))
@@ -103,10 +103,10 @@ class LqBall(Factor):
 
     def project(self, w: Array) -> Array:
         copies = self if w.ndim == 1 else LqBall.merge([self] * (w.size // self.dim))
-        return copies._moreau(w.ravel())[0].reshape(w.shape)
+        return copies.split(w.ravel())[0].reshape(w.shape)
 
     def face(self, w: Array, slack: Array) -> Face:
-        v, t = self._moreau(w)
+        v, t = self.split(w)
         outside = (self.block_max(t) > slack)[self.block]
         at = np.flatnonzero(outside)
         block = self.block[at]

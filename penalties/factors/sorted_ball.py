@@ -5,16 +5,12 @@ from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.base import Face, Factor, as_rows, weighted_sum
 from polarfit.penalties.linalg.triplets import Triplets
 from polarfit.penalties.sizes import MOST_IN_CVXPY, check_dense
-
-# Up to this many blocks, a call to SciPy for each costs too little to be worth compiling a loop.
-_FEW_BLOCKS = 4
 
 
 class SortedBall(Factor):
@@ -58,6 +54,8 @@ class SortedBall(Factor):
     def _order(self, t: Array) -> Array:
         """The coordinates of each block, by decreasing magnitude."""
         order, size = np.empty(self.dim, dtype=np.intp), -np.abs(t)
+        if len(self.sizes) == 1:
+            return size.argsort()
         for _, at in self._tables:
             order[at] = at[:, :1] + np.argsort(size[at], axis=1)
         return order
@@ -85,39 +83,22 @@ class SortedBall(Factor):
     def gauges(self, v: Array) -> Array:
         return self.block_max(self.largest_sums(v) / self._running_sums(self.weights))
 
-    def _pool_starts(self, values: Array) -> Array:
-        if len(self.sizes) > _FEW_BLOCKS:
-            from polarfit.penalties.factors.pooling import pool_starts
+    def _pool(self, w: Array) -> tuple[Array, Array]:
+        from polarfit.penalties.factors.pooling import pool
 
-            return pool_starts(values, self.block)
-        fits = (isotonic_regression(values[at : at + n], increasing=False) for at, n in zip(self.starts, self.sizes))
-        return np.concatenate([at + fit.blocks[:-1] for at, fit in zip(self.starts, fits)])
-
-    def _pool(self, w: Array) -> tuple[Array, Array, Array]:
-        """The order, and in it the magnitudes of the remainder (before they are cut at 0) and of the projection."""
         order = self._order(w)
-        size = np.abs(w[order])
-        first = self._pool_starts(size - self.weights)
-        counts = np.diff(first, append=self.dim)
-
-        def pool_mean(values: Array) -> Array:
-            return np.repeat(np.add.reduceat(values, first) / counts, counts)
-
-        # Differences within a pool are as small as the weights, so a far-off w loses no digits.
-        relative, level = size - np.repeat(size[first], counts), pool_mean(size - self.weights)
-        return order, level, np.where(level > 0, relative - pool_mean(relative - self.weights), size)
+        return order, pool(np.array(w, dtype=float), np.array(self.weights, dtype=float), order, self.block)
 
     def project(self, w: Array) -> Array:
-        if w.ndim > 1:
-            return np.apply_along_axis(self.project, -1, w)
-        order, _, size = self._pool(w)
-        v = np.empty(self.dim)
-        v[order] = size
-        return np.sign(w) * v
+        return self.split(w)[0] if w.ndim == 1 else np.apply_along_axis(self.project, -1, w)
+
+    def split(self, w: Array) -> tuple[Array, Array]:
+        found = self._pool(w)[1]
+        return found[0], found[1]
 
     def kinks(self, w: Array, slack: Array) -> tuple[Triplets, Array]:
         """Rows that keep tied magnitudes tied, and the coordinates that stay at 0."""
-        order, level, _ = self._pool(w)
+        order, (_, _, level) = self._pool(w)
         moving = level > slack[self.block]
         tied = moving[1:] & (np.diff(self.block) == 0) & (-np.diff(level) <= slack[self.block[1:]])
         # Magnitudes that meet by chance under equal weights, or vanish under zero ones, meet no kink.

@@ -58,5 +58,8 @@ class Triplets(NamedTuple):
         moved = [part._replace(column=part.column + left) for part, left in zip(parts, lefts)]
         return cls.stack(moved, lefts[-1])
 
+    def transposed(self) -> "Triplets":
+        return Triplets(self.column, self.row, self.value, self.shape[::-1])
+
     def tocsr(self) -> Matrix:
         return sparse.csr_array((self.value, (self.row, self.column)), shape=self.shape)

@@ -17,7 +17,7 @@ from polarfit.penalties.lowering.normal_form import NormalForm
 class Stage(NamedTuple):
     """`shrink(point, scale)` applies one proximal operator in place, and returns the multiplier of `rows`."""
 
-    rows: Array
+    rows: Array | slice
     shrink: Callable[[Array, float], Array]
 
 
@@ -42,16 +42,25 @@ class Plan(NamedTuple):
         return point, v
 
 
+def _as_slice(indices: Array) -> Array | slice:
+    """Consecutive indices, which are the usual case, need no gathering."""
+    return slice(indices[0], indices[-1] + 1) if (np.diff(indices) == 1).all() else indices
+
+
 def _projection_stage(factor: Factor, rows: Array, M: Matrix) -> Stage:
-    variables, signs = M.indices[M.indptr[rows]], M.data[M.indptr[rows]]
+    variables, signs = _as_slice(M.indices[M.indptr[rows]].astype(np.intp)), M.data[M.indptr[rows]]
+    flips = bool((signs < 0).any())
+
+    @lru_cache(maxsize=2)
+    def scaled(scale: float) -> Factor:
+        return factor.scaled(np.full(len(factor.sizes), scale)) if scale else recession_cone(factor)
 
     def shrink(point: Array, scale: float) -> Array:
-        scaled = factor.scaled(np.full(len(factor.sizes), scale)) if scale else recession_cone(factor)
-        multiplier = scaled.project(signs * point[variables])
-        point[variables] -= signs * multiplier
+        multiplier, remainder = scaled(scale).split(signs * point[variables])
+        point[variables] = signs * remainder + 0.0 if flips else remainder
         return multiplier
 
-    return Stage(rows, shrink)
+    return Stage(_as_slice(rows), shrink)
 
 
 def _chain_stage(box: Intervals, rows: Array, M: Matrix) -> tuple[Stage, Array] | None:
@@ -86,13 +95,19 @@ def _graph_stage(box: Intervals, rows: Array, D: Matrix) -> Stage:
 
 def _ball_stages(balls: Balls, rows: Array, M: Matrix) -> list[Stage] | None:
     """Groups that are nested or disjoint shrink from the inside out."""
-    members = np.split(M.indices[M.indptr[rows]], balls.starts[1:])
-    owner, depth = np.full(M.shape[1], -1), np.zeros(len(members), dtype=int)
-    for group in np.argsort(balls.sizes, kind="stable"):
-        inner, counts = np.unique(owner[members[group]], return_counts=True)
-        if (counts != balls.sizes[inner])[inner >= 0].any() or len(np.unique(members[group])) < balls.sizes[group]:
-            return None
-        owner[members[group]], depth[group] = group, depth[inner[inner >= 0]].max(initial=-1) + 1
+    variables, rank = M.indices[M.indptr[rows]], np.argsort(np.argsort(balls.sizes, kind="stable"))
+    order = np.lexsort((rank[balls.block], variables))
+    shared, above = np.diff(variables[order]) == 0, np.full(balls.dim, -1)
+    above[order[:-1][shared]] = balls.block[order[1:][shared]]
+    # The groups nest if all the members of each have the same next larger group.
+    parent = above[balls.starts]
+    if (above != parent[balls.block]).any() or (above == balls.block).any():
+        return None
+    depth = np.zeros(len(parent), dtype=int)
+    inner = np.flatnonzero(parent >= 0)
+    while len(inner):
+        depth[outer := np.unique(parent[inner])] += 1
+        inner = outer[parent[outer] >= 0]
     layers = (depth == level for level in range(depth.max() + 1))
     return [_projection_stage(Balls(balls.sizes[at], balls.radii[at]), rows[at[balls.block]], M) for at in layers]
 

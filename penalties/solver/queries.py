@@ -24,6 +24,10 @@ _WORTH_COMPILING = 200
 _NEAR_BOUNDARY = 1e-5
 # A set that is not known to hold the origin locates points only relative to its reach, down to this share of it.
 _LEAST_SHARE = 1e-3
+# Dinkelbach's iteration is Newton's method, and rarely takes ten steps.
+_MOST_RATIOS = 50
+# Each ratio is raised by this share, past its round-off, so that the last one leaves a remainder of exactly 0.
+_JUST_ABOVE = 2e-14
 _EMPTY = "the set is empty"
 
 
@@ -71,7 +75,25 @@ def gauge(form: NormalForm, u: Array) -> float:
     if form.separable and form.holds_origin:
         v = form.A @ u
         return np.inf if np.count_nonzero(v) < np.count_nonzero(u) else largest(form.C.gauges(v))
-    return gauge_with_maximizer(form, u)[0] if u.any() else 0.0
+    if not u.any():
+        return 0.0
+    direct = form.dim > _WORTH_COMPILING or not form.C.polyhedral or form.C.sizes.max() > 1
+    return (direct and _gauge_by_prox(form, u)) or gauge_with_maximizer(form, u)[0]
+
+
+def _gauge_by_prox(form: NormalForm, u: Array) -> float | None:
+    """Dinkelbach's iteration. Every b bounds the gauge from below, and a remainder of 0 bounds it from above."""
+    if (direct := plan(form)) is None or not form.holds_origin or form.few_free_directions.shape[1]:
+        return None
+    level, b = 0.0, direct.prox(u, 0.0)[0]
+    for _ in range(_MOST_RATIOS):
+        if not b.any():
+            return level
+        if not (penalty := form.C.support(form.A @ b)) > 0:
+            break
+        level = max(float(u @ b) / penalty, level) * (1 + _JUST_ABOVE)
+        b = direct.prox(u, level)[0]
+    return None
 
 
 def gauge_with_maximizer(form: NormalForm, u: Array) -> tuple[float, Array]:

@@ -50,6 +50,8 @@ def snapped(witness: Witness, on_face: bool = False) -> Witness:
     start = witness if on_face else _refined(witness)
     program, (x, v, lag), lead, noise = start.program, start.point, start.program.lead, _noise(start)
     zeroed = np.where(np.abs(x) <= noise, 0.0, x)
+    if on_face and not (program.abs_M @ np.abs(x - zeroed)).any():  # only the likes of an intercept would change
+        return witness
     tied, units, tried = zeroed.copy(), program.units[:lead], x
     if not on_face:
         tied[:lead] = merge_close(zeroed[:lead] * units, noise[:lead] * units) / units

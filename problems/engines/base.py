@@ -48,6 +48,7 @@ class Candidate(NamedTuple):
     Attributes:
         v: the multiplier, or None for a product or a chain, where it follows from x.
         on_face: whether its zeros and ties are meant to be exact.
+        polished: whether Newton's method has already taken it to round-off.
         last: whether the engine has nothing better to come.
         preview: whether it serves only to show which columns a working set lacks.
         batch: the batch that it belongs to, and its row there.
@@ -60,6 +61,7 @@ class Candidate(NamedTuple):
     lag: Array | None = None
     iterations: int = 1
     on_face: bool = False
+    polished: bool = False
     last: bool = True
     preview: bool = False
     batch: tuple[Batch, int] | None = None

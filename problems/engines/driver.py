@@ -45,7 +45,7 @@ def _polished(task: Task, candidate: Candidate, interior: bool) -> tuple[Witness
     if interior:
         witness = polish(scaled, start)
         return witness, witness.certificate.ok
-    on_face = candidate.on_face and (program.coef_count > table.SMALL or not scaled.C.has_small_faces)
+    on_face = candidate.on_face and (candidate.polished or program.coef_count > table.SMALL or not scaled.C.has_small_faces)
     if on_face and not scaled.C.has_small_faces:  # Newton's method cannot afford such a face
         witness = Witness(scaled, start)
         return snapped(witness, on_face=True) if witness.certificate.ok else witness, witness.certificate.ok
@@ -66,7 +66,7 @@ def _moderate_lam(task: Task, witness: Witness) -> float | None:
     scaled = witness.program
     penalty = scaled.C.support(witness.t)
     faint = penalty < _TRACE * min(abs(witness.objective), 1.0) or not witness.objective
-    if task.lam and faint and (scaled.C.support(witness.image) > 0 or witness.error > SETTLED):
+    if task.lam and faint and not task.program.further and (scaled.C.support(witness.image) > 0 or witness.error > SETTLED):
         with suppress(ConvergenceError):
             top = lambda_max(task.program)
             moderate = 2 * top or 1 / (largest(task.program.scaled.C.extents) or 1)
@@ -198,10 +198,15 @@ def _ignores_lam(program: Program, engines: Sequence[Engine]) -> bool:
 
 
 def solve(
-    program: Program, lams: Array, engines: Sequence[Engine], options: Mapping[str, Any], ridge_ratio: float = 0.0
+    program: Program,
+    lams: Array,
+    engines: Sequence[Engine],
+    options: Mapping[str, Any],
+    ridge_ratio: float = 0.0,
+    start: Point | None = None,
 ) -> Iterator[Solution]:
     """A solution at each of the decreasing `lams`, where the ridge is the program's plus ridge_ratio * lam."""
-    ridges, start = program.ridge + ridge_ratio * lams, None
+    ridges = program.ridge + ridge_ratio * lams
     program = program.without_level() if ridge_ratio else program
     memory: dict[Any, Any] = {}
     solution: Solution | None = None

@@ -143,7 +143,8 @@ class WorkingSet:
         moves, v[self.screen.rows] = self._step(task.lam)
         if not (moves[: program.coef_count].reshape(program.p, -1).any(axis=1) > self.chosen).any():
             self.dense_steps = 0
-            return Candidate(x, v, on_face=found.on_face or found.v is None, last=False, preview=found.preview)
+            on_face = found.on_face or found.v is None
+            return Candidate(x, v, on_face=on_face, polished=found.polished, last=False, preview=found.preview)
         ahead = self._step(_LOOK_AHEAD * task.lam)[0] if self.screen.plan else 0
         self._admit(program, np.abs(moves) + np.abs(ahead))
         return None
