@@ -71,6 +71,7 @@ from polarfit.plots.shapes import plot_constraint, plot_duality, plot_set
 from polarfit.problems.exact.path import ExactPath
 from polarfit.problems.fit import Fit
 from polarfit.problems.history import History
+from polarfit.problems.losses.cox import cox
 from polarfit.problems.losses.huber import huber
 from polarfit.problems.named.completion import CompletedMatrix, complete_matrix
 from polarfit.problems.named.constrained import ConstrainedFit, basis_pursuit, dantzig_selector
@@ -143,6 +144,7 @@ __all__ = [
     "cone_curvatures",
     "cone_test",
     "covariance_test",
+    "cox",
     "critical_radius",
     "curve_curvatures",
     "dantzig_selector",

@@ -51,7 +51,8 @@ def common_ratio(sums: Array, ranks: Array, levels: Array, ratio: float) -> floa
         squares = slope = 0.0
         for group in range(len(levels)):
             squares, slope = squares + levels[group] ** 2, slope + slopes[group]
-        if (length := np.sqrt(squares)) <= 1 + 2 * EPS:
+        length = np.sqrt(squares)
+        if length <= 1 + 2 * EPS:
             break
         ratio += (length - 1) * length / slope
     return ratio

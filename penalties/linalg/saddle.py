@@ -11,6 +11,7 @@ from scipy.linalg import blas, lapack
 from threadpoolctl import ThreadpoolController
 
 from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
+from polarfit.penalties.linalg.iterative import Gram, conjugate_gradients
 from polarfit.penalties.linalg.quasidefinite import Solve, factor_dense, factor_pivoted, factor_static
 from polarfit.penalties.sizes import MOST_DENSE
 
@@ -82,6 +83,9 @@ def factor_saddle(
     `accuracy` is the relative residual that will do. 0 asks for pivoting, which alone resolves the directions in which
     the right side is at round-off.
     """
+    if isinstance(T, Gram):
+        root = sparse.diags_array(np.sqrt(T.diagonal), format="csr")
+        return conjugate_gradients(T, factor_saddle(root, G, radial, softness, damping, accuracy))
     (height, width), rays = G.shape, radial.shape[1]
     if not width + height:
         return lambda descent, target: (descent, target)

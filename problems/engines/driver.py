@@ -45,7 +45,9 @@ def _polished(task: Task, candidate: Candidate, interior: bool) -> tuple[Witness
     if interior:
         witness = polish(scaled, start)
         return witness, witness.certificate.ok
-    on_face = candidate.on_face and (candidate.polished or program.coef_count > table.SMALL or not scaled.C.has_small_faces)
+    on_face = candidate.on_face and (
+        candidate.polished or program.coef_count > table.SMALL or not scaled.C.has_small_faces
+    )
     if on_face and not scaled.C.has_small_faces:  # Newton's method cannot afford such a face
         witness = Witness(scaled, start)
         return snapped(witness, on_face=True) if witness.certificate.ok else witness, witness.certificate.ok
@@ -66,7 +68,12 @@ def _moderate_lam(task: Task, witness: Witness) -> float | None:
     scaled = witness.program
     penalty = scaled.C.support(witness.t)
     faint = penalty < _TRACE * min(abs(witness.objective), 1.0) or not witness.objective
-    if task.lam and faint and not task.program.further and (scaled.C.support(witness.image) > 0 or witness.error > SETTLED):
+    if (
+        task.lam
+        and faint
+        and not task.program.further
+        and (scaled.C.support(witness.image) > 0 or witness.error > SETTLED)
+    ):
         with suppress(ConvergenceError):
             top = lambda_max(task.program)
             moderate = 2 * top or 1 / (largest(task.program.scaled.C.extents) or 1)

@@ -61,7 +61,9 @@ class ProxSteps:
     def value(self, x: Array) -> float:
         """The objective, and inf outside the penalty's domain."""
         C, t = self.form.C, self.form.M @ x[: self.count]
-        return self.objective.value(x) + self.lam * C.support(t) if C.bounded or not C.domain_excess(t).any() else np.inf
+        return (
+            self.objective.value(x) + self.lam * C.support(t) if C.bounded or not C.domain_excess(t).any() else np.inf
+        )
 
     def with_momentum(self, x: Array, accelerated: bool) -> Iterator[tuple[Point, float]]:
         """Each iterate with its multiplier, and the size of its step. Momentum restarts when it points uphill."""

@@ -17,6 +17,8 @@ from polarfit.problems.engines.prox_steps import ROUND_OFF, ProxSteps
 _EARLY, _LATE, _AT_THE_END, _SHRINKAGE = 1e-5, 1e-9, 1e-14, 30
 # With steps this small it is plain which columns a working set lacks.
 _PREVIEW = 3e-3
+# Coefficients this small are what round-off leaves at lambda_max, and a group of them has no direction.
+_DUST = 1e-12
 # The default number of steps, and how many times more a face gets that is too large for Newton's method.
 _ITERATIONS, _UNAIDED = 3000, 30
 # An entry of X costs a gradient step as much time as this many operations of a factorization. Python's own time in a
@@ -98,6 +100,8 @@ def points(task: Task, own: Plan | None = None) -> Iterator[Candidate]:
             preview = -1.0
         if size > threshold and (done < patience or done < (patience := share * _newton_cost(steps, point))):
             continue
+        if automatic and steps.size(point.x * (np.arange(len(start)) < steps.count)) <= _DUST:
+            point.x[: steps.count] = 0
         best, cost = _Best(point, size, done), _newton_cost(steps, point) if automatic and aided else np.inf
         if automatic and aided and size <= threshold and cost > 1.1 * _NEWTON_OVERHEAD:
             best = _by_anderson(steps, best, _FINISH * cost)

@@ -30,9 +30,9 @@ class Data:
     def lam(self):
         return 6 * self.lam_unit
 
-    def problem(self, K=None, loss="squared", y=None):
+    def problem(self, K=None, loss="squared", y=None, intercept=True):
         K = K or pf.lasso(6, {"a": 0})
-        return pf.Problem(self.X, self.y if y is None else y, K, loss, intercept=True, sample_weight=self.weights)
+        return pf.Problem(self.X, self.y if y is None else y, K, loss, intercept, sample_weight=self.weights)
 
     def fit(self, K=None):
         return self.problem(K).solve(self.lam)
@@ -90,6 +90,7 @@ def signal(d):
     return d.y[range(N)].to_numpy() - (1e6 * X.a.to_numpy() if d is CHANGES["level"] else 0)
 
 
+SURVIVAL = pd.DataFrame({"time": COUNTS + 1.0, "status": np.arange(N + 1) % 4 > 0})
 PENALTY = pf.lasso(6, {"a": 0})
 ALL = set(CHANGES)
 SAME_ROWS, NO_WEIGHTS = {"units", "level"}, ALL - {"huge entry"}
@@ -107,6 +108,10 @@ CALLS = {
     "leverages": lambda d: d.by_row(pf.leverages(d.fit(GROUPS))),
     "jacobian": (lambda d: d.by_row(pf.jacobian(d.fit(GROUPS)) @ (d.X.index == 0)), NO_WEIGHTS),
     "huber": lambda d: d.slopes(d.problem(loss=pf.huber(d.y_unit)).solve(d.lam).coef),
+    "cox": lambda d: (
+        d.slopes(d.problem(loss=pf.cox("efron"), y=SURVIVAL.loc[d.X.index], intercept=False).solve(d.x_unit).coef)
+        * d.y_unit
+    ),
     "sure": lambda d: pf.sure(d.fit(), d.y_unit) / d.y_unit**2,
     "estimate_sigma": lambda d: [pf.estimate_sigma(source) / d.y_unit for source in (d.problem(), d.fit())],
     "randomized_divergence": (lambda d: round(pf.randomized_divergence(d.fit(), 3, rng=0).value, 2), SAME_ROWS),
