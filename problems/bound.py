@@ -10,8 +10,8 @@ from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.lowering.conic_data import lower_level_cone
 from polarfit.penalties.solver.queries import fixed_last
 from polarfit.penalties.solver.solve import solve_certified
+from polarfit.problems.engines.further.table import engines_for
 from polarfit.problems.engines.null_model import lambda_max
-from polarfit.problems.engines.table import engines_for
 from polarfit.problems.fit import Fit
 from polarfit.problems.fitting import explained, fits, refit
 from polarfit.problems.specification import Specification

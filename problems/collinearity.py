@@ -34,6 +34,8 @@ class Weak(NamedTuple):
 def weak_directions(objective: Objective, among: Matrix) -> Weak | None:
     """The nearly null combinations of the given directions of the coefficients, and of any intercepts."""
     design, k = objective.design, objective.outputs
+    if design.is_matrix_free and among.shape[1] >= design.width:
+        return None
     if not 1 < among.shape[1] <= _MOST_DIRECTIONS or design.rows * k * among.shape[1] > MOST_DENSE:
         return None
     basis = sparse.block_diag([among, sparse.eye_array(k)], format="csr") if objective.intercept else among
@@ -66,6 +68,6 @@ def slopes_and_curvatures(objective: Objective, weak: Weak, x: Array) -> tuple[A
     """Along each direction, the rate at which the loss falls from x, and its second derivative."""
     eta = objective.predictor(x)
     whitened = dense(objective.loss.whiten(eta, weak.changes))
-    coef, steps, ridge = x[: objective.coef_count], weak.directions[: objective.coef_count], objective.ridge
-    slopes = objective.loss.residual(eta).ravel() @ weak.changes - ridge * coef @ steps
-    return slopes, (whitened**2).sum(axis=0) + ridge * (steps**2).sum(axis=0)
+    steps = weak.directions[: objective.coef_count]
+    slopes = objective.loss.residual(eta).ravel() @ weak.changes - objective.shrinkage(x) @ steps
+    return slopes, (whitened**2).sum(axis=0) + ((objective.ridge_root @ steps) ** 2).sum(axis=0)

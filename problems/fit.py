@@ -11,6 +11,7 @@ from polarfit.penalties.caching import cached_property
 from polarfit.penalties.labels import read
 from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.solver.certificate import Certificate
+from polarfit.penalties.solver.program import Point
 from polarfit.problems import uniqueness
 from polarfit.problems.data.tables import check_rows, new_rows, read_offset
 from polarfit.problems.history import History
@@ -83,32 +84,41 @@ class Fit(Result):
             predictor += (design.shift + design.centre) @ self.problem.program.coefficients(self.solution.x)
         return self._shaped(objective.loss.mean(predictor))
 
+    @property
+    def _point(self) -> Point:
+        x, v, lag = self.solution.x, self.solution.v, self.solution.lag
+        return Point(x, np.zeros(0) if v is None else v, lag)
+
     @cached_property
     def residual(self) -> Array:
-        """Minus the loss's gradient in the linear predictor, which is the dual solution."""
+        """Minus the loss's gradient in the linear predictor, which is the dual solution.
+
+        Under a loss that is not smooth it is a multiplier, and may be one of several.
+        """
         self.problem.program.require_rows("residual")
-        return self._shaped(self.problem.program.objective.residual(self.solution.x, self.solution.lag))
+        return self._shaped(self.problem.program.residual(self._point))
 
     @property
     def dual(self) -> Any:
-        """X'r - ridge * b, which lies in lam * K. With `standardize`, X and b are the standardized ones."""
-        objective = self.problem.program.objective
-        pull = -objective.gradient(
-            self.solution.x[: objective.size],
-            None if self.solution.lag is None else self.solution.lag[: objective.size],
-        )
-        return self.problem.axes.label(pull[: objective.coef_count].reshape(self.problem.program.coef_shape), "dual")
+        """X'r less the pull of the ridge and of any constraints, which lies in lam * K.
+
+        With `standardize`, X and b are the standardized ones.
+        """
+        program = self.problem.program
+        force = program.force(self._point)[: program.coef_count]
+        return self.problem.axes.label(force.reshape(program.coef_shape), "dual")
 
     @cached_property
     def penalty(self) -> float:
-        """h_K at the coefficients."""
+        """h_K at the coefficients, less any `toward`."""
         if not self.lam:
             return float(self.problem.program.penalty.support(self.solution.x[: self.problem.program.coef_count]))
-        return self.problem.program.form.C.support(self.solution.witness().natural_t)
+        C = self.problem.program.form.C
+        return C.support(self.solution.witness().natural_t[: C.dim])
 
     @cached_property
     def unique(self) -> bool:
-        """Whether no other coefficients solve the problem. The residual is unique in any case."""
+        """Whether no other coefficients solve the problem. Under a loss that is not smooth, the intercept counts."""
         return uniqueness.is_unique(self.solution)
 
     @property
@@ -116,7 +126,8 @@ class Fit(Result):
         """The pieces into which an intersection or latent groups split the coefficients. They add up to `coef`."""
         problem = self.problem
         x = problem.program.absolute(self.solution.x)
-        parts = problem.program.penalty._parts(x[: problem.program.coef_count], x[problem.program.objective.size :])
+        hidden = x[problem.program.objective.size :]
+        parts = problem.program.penalty._parts(x[: problem.program.coef_count], hidden[: problem.program.form.hidden])
         if parts is None:
             raise ValueError(f"{problem.K!r} does not split b into parts; one intersection or latent_group_lasso does")
         return [problem.axes.label(problem.program.in_units_of_X(part), "part") for part in parts]

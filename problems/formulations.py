@@ -25,27 +25,46 @@ def _form_at(problem: Specification, lam: float) -> NormalForm:
 
 
 def primal(problem: Specification, lam: float) -> cp.Problem:
+    problem.program.require_entries("a CVXPY model")
     coef = cp.Variable(problem.program.coef_shape, name="coef")
     eta = multiply(problem.X, coef, "X")
     if problem.intercept:
         intercept = cp.Variable(problem.program.coef_shape[1:], name="intercept")
         eta = eta + (intercept if coef.ndim == 1 else np.ones((problem.n, 1)) @ intercept[None, :])
     objective, needs = problem.loss.epigraph(eta, 1.0)
-    penalized = _per_coefficient(problem, problem.program.design.scale, "column_norms", _flat(coef))
-    if problem.ridge:
-        objective = objective + 0.5 * problem.ridge * cp.sum_squares(penalized)
+    program = problem.program
+    moved = coef if program.toward is None else coef - cp.Constant(program.toward, name="toward")
+    penalized = _per_coefficient(problem, program.design.scale, "column_norms", _flat(moved))
+    if program.ridge:
+        objective = objective + 0.5 * program.ridge * cp.sum_squares(penalized)
+    if program.ridge_matrix is not None:
+        objective = objective + 0.5 * cp.sum_squares(multiply(program.ridge_matrix.root, penalized, "Q^(1/2)"))
+    if program.constraints is not None:
+        needs = needs + program.constraints(coef)
     penalty, domain = _form_at(problem, lam).epigraph(penalized)
     return cp.Problem(cp.Minimize(objective if penalty.is_zero() else objective + lam * penalty), needs + domain)
 
 
 def projection_dual(problem: Specification, lam: float) -> cp.Problem:
+    problem.program.require_entries("a CVXPY model")
+    program = problem.program
     residual = cp.Variable((problem.n, *problem.program.coef_shape[1:]), name="residual")
     objective, needs = problem.loss.conjugate(residual, 1.0)
     u = _flat(multiply(problem.X.T, residual, "X.T"))
-    u = _per_coefficient(problem, 1 / problem.program.design.scale, "1/column_norms", u)
-    if problem.ridge:
+    if program.constraints is not None:
+        # The constraints are the greatest normal'(b, 1) over a cone.
+        normal = cp.Variable(u.size + 1, name="normal")
+        objective, u = objective + normal[-1], u - normal[:-1]
+        needs += program.constraints.form.constraints(normal, 1)
+    if program.toward is not None:
+        objective = objective - cp.Constant(program.toward.ravel(), name="toward") @ u
+    u = _per_coefficient(problem, 1 / program.design.scale, "1/column_norms", u)
+    if program.ridge:
         shrinkage = cp.Variable(u.size, name="shrinkage")
-        objective, u = objective - cp.sum_squares(shrinkage) / (2 * problem.ridge), u - shrinkage
+        objective, u = objective - cp.sum_squares(shrinkage) / (2 * program.ridge), u - shrinkage
+    if program.ridge_matrix is not None:
+        rows = cp.Variable((root := program.ridge_matrix.root).shape[0], name="ridge_rows")
+        objective, u = objective - 0.5 * cp.sum_squares(rows), u - multiply(root.T, rows, "Q^(1/2).T")
     if problem.intercept:
         needs.append(cp.sum(residual, axis=0) == 0)
     return cp.Problem(cp.Maximize(objective), problem.program.form.constraints(u, lam) + needs)
@@ -72,7 +91,7 @@ def row_space_dual(problem: Specification, lam: float) -> cp.Problem:
 
 def latex(problem: Specification) -> str:
     """The primal, the dual and the optimality conditions."""
-    ridge, intercept = problem.ridge > 0, problem.intercept
+    ridge, intercept = problem.program.ridge > 0, problem.intercept
     eta = "X b" + " + b_0" * intercept + " + o" * bool(problem.loss.offset.any())
     weighted = r" \quad \text{(weighted)}" * bool((problem.loss.weights != 1).any())
     standardized = r" \quad \text{(columns of unit norm)}" * problem.standardize

@@ -1,10 +1,12 @@
 """The smooth part of a regression: the loss at the linear predictor, plus the ridge."""
 
+from typing import Any
+
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, Matrix, dense, scale_rows
+from polarfit.penalties.arrays import Array, Matrix, Sparse, dense, scale_rows
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.outliers import ordinary_top, without_dust
 from polarfit.penalties.sizes import dense_within_limit
@@ -14,25 +16,94 @@ from polarfit.problems.losses.base import Loss
 
 
 class Objective(Smooth):
-    """x holds the working coefficients by rows, one column for each output, and then any intercepts."""
+    """x holds the working coefficients by rows, one column for each output, and then any intercepts.
 
-    def __init__(self, design: Design, loss: Loss, intercept: bool, ridge: float) -> None:
+    Attributes:
+        matrix_root: an R whose 0.5 ||R b||^2 adds to the ridge.
+        reach: coefficients whose size the solution will have at least, as those nearest to 0 under constraints.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        loss: Loss,
+        intercept: bool,
+        ridge: float,
+        matrix_root: Sparse | None = None,
+        reach: Array | None = None,
+    ) -> None:
+        self.matrix_root, self.reach, self.has_ridge = matrix_root, reach, bool(ridge) or matrix_root is not None
         self.design, self.loss, self.intercept, self.ridge = design, loss, intercept, ridge
         self.outputs = loss.outputs
         self.coef_count = design.width * self.outputs
         self.size = self.coef_count + self.outputs * intercept
         reducible = loss.is_quadratic and not design.is_sparse
-        self.entries = self.outputs * (min(design.stored.size, design.width**2) if reducible else design.stored.size)
+        self.entries = self.outputs * (min(design.entries, design.width**2) if reducible else design.entries)
         self.norms = np.append(design.norms, np.sqrt(loss.weights.sum())) if intercept else design.norms
 
     @cached_property
     def _scales(self) -> tuple[Array, float]:
-        ridge = np.where(np.arange(len(self.norms)) < self.design.width, self.ridge, 0.0)
-        stiffness = np.sqrt(self.loss.typical_curvature * self.norms**2 + ridge)
+        squares, k = self.loss.typical_curvature * self.norms**2, self.outputs
+        squares[: self.design.width] += self.ridge if self.matrix_root is None else self._least_ridge[::k]
+        stiffness = np.sqrt(squares)
         stiffness[stiffness == 0] = np.nan
+        size, stiffness = self._gain(stiffness), np.repeat(stiffness, k)
+        if self.reach is not None:
+            size = float(np.fmax.reduce(np.abs(self.reach) * stiffness[: self.coef_count], initial=size))
+        size = size or 1.0
+        return size / stiffness, size * size
+
+    def _gain(self, stiffness: Array) -> float:
+        """The root of about the most that one variable can gain."""
         pull = self.force_sizes(self.loss.null_residual()).max(axis=1)
-        size = float(np.fmax.reduce(pull / stiffness, initial=0.0)) or 1.0
-        return np.repeat(size / stiffness, self.outputs), size * size
+        return float(np.fmax.reduce(pull / stiffness, initial=0.0))
+
+    @cached_property
+    def ridge_root(self) -> Sparse:
+        """The R for which the whole ridge is 0.5 ||R b||^2. With no ridge it has no rows."""
+        own = np.sqrt(self.ridge) * sparse.eye_array(self.coef_count * bool(self.ridge), self.coef_count, format="csr")
+        return own if self.matrix_root is None else sparse.vstack([own, self.matrix_root], format="csr")
+
+    @cached_property
+    def _least_ridge(self) -> Array:
+        """A diagonal that the ridge's Hessian exceeds: that of the rows of its root with one entry."""
+        least = np.full(self.coef_count, float(self.ridge))
+        if (R := self.matrix_root) is not None:
+            least += R[np.diff(R.indptr) == 1].power(2).sum(axis=0)
+        return least
+
+    def ridge_value(self, x: Array) -> float:
+        coef, R = x[: self.coef_count], self.matrix_root
+        return 0.5 * float(self.ridge * coef @ coef + (0 if R is None else np.sum((R @ coef) ** 2)))
+
+    def _matrix_rows(self, x: Array, lag: Array | None) -> Array:
+        R: Matrix = self.matrix_root
+        return R @ x[: self.coef_count] + (0 if lag is None else R @ lag[: self.coef_count])
+
+    def shrinkage(self, x: Array, lag: Array | None = None) -> Array:
+        """The gradient of the ridge in the coefficients."""
+        found = self.ridge * (x if lag is None else x + lag)[: self.coef_count]
+        return found if self.matrix_root is None else found + self._matrix_rows(x, lag) @ self.matrix_root
+
+    def _ridge_terms(self, x: Array, lag: Array | None) -> tuple[Array, Array]:
+        sizes = np.abs(x[: self.coef_count])
+        if self.matrix_root is None:
+            return self.ridge * sizes, self.ridge * sizes
+        R = abs(self.matrix_root)
+        terms, data = np.abs(self._matrix_rows(x, lag)) @ R, (R @ sizes) @ R
+        return self.ridge * sizes + terms, self.ridge * sizes + data
+
+    def _ridge_epigraph(self, x: cp.Expression, unit: float) -> cp.Expression:
+        if not self.has_ridge:
+            return cp.Constant(0.0)
+        return 0.5 * cp.sum_squares(self.ridge_root / np.sqrt(unit) @ x[: self.coef_count])
+
+    def _ridge_conjugate(self, unit: float) -> tuple[Any, Any]:
+        """The ridge's share of the dual's value, and of the pull on the coefficients."""
+        if not self.has_ridge:
+            return 0.0, cp.Constant(np.zeros(self.coef_count))
+        rows = cp.Variable(self.ridge_root.shape[0])
+        return -0.5 * cp.sum_squares(rows), -np.sqrt(unit) * self.ridge_root.T @ rows
 
     @property
     def units(self) -> Array:  # type: ignore[override]
@@ -90,6 +161,11 @@ class Objective(Smooth):
         columns.data /= np.repeat(design.scale[features], np.diff(columns.indptr))
         return sparse.hstack([columns, sparse.csc_array(ones)], format="csc") if ones.size else columns
 
+    def predictor_matrix(self) -> Matrix:
+        """The matrix that takes x to the predictor, flattened by rows."""
+        X = self.feature_columns(np.arange(len(self.norms)))
+        return X if self.outputs == 1 else sparse.kron(X, sparse.eye_array(self.outputs), format="csr")
+
     def normal_equations(self) -> tuple[Array, Array, float]:
         """X'WX, X'Wy and y'Wy for the squared loss, with any intercept projected out."""
         design, weights, y = self.design, self.loss.weights, self.loss.target[:, 0]
@@ -119,8 +195,7 @@ class Objective(Smooth):
         return np.vstack([pull, residuals.sum(axis=0)]) if self.intercept else pull
 
     def value(self, x: Array) -> float:
-        coef = x[: self.coef_count]
-        return self.loss.value(self.predictor(x)) + 0.5 * self.ridge * float(coef @ coef)
+        return self.loss.value(self.predictor(x)) + (self.ridge_value(x) if self.has_ridge else 0.0)
 
     @cached_property
     def least_value(self) -> float:  # type: ignore[override]
@@ -128,8 +203,8 @@ class Objective(Smooth):
 
     def gradient(self, x: Array, lag: Array | None = None) -> Array:
         gradient = -self.forces(self.residual(x, lag)).ravel()
-        if self.ridge:
-            gradient[: self.coef_count] += self.ridge * (x if lag is None else x + lag)[: self.coef_count]
+        if self.has_ridge:
+            gradient[: self.coef_count] += self.shrinkage(x, lag)
         return gradient
 
     def absolute_forces(self, sizes: Array, features: Array | None = None) -> Array:
@@ -148,10 +223,10 @@ class Objective(Smooth):
         by_row = np.hstack([np.abs(self.residual(x, lag)), np.minimum(data, ordinary_top(without_dust(data)))])
         both = self.absolute_forces(by_row)  # in one pass over X
         terms, data = both[:, :k].ravel(), both[:, k:].ravel()
-        if not self.ridge:
+        if not self.has_ridge:
             return terms, data
-        shrinkage = np.pad(self.ridge * np.abs(x[:lead]), (0, self.size - lead))
-        return terms + shrinkage, data + shrinkage
+        own_terms, own_data = np.pad(self._ridge_terms(x, lag), ((0, 0), (0, self.size - lead)))
+        return terms + own_terms, data + own_data
 
     @cached_property
     def _is_diagonal(self) -> bool:
@@ -162,7 +237,7 @@ class Objective(Smooth):
 
     def least_curvature(self, x: Array) -> Array:
         curvature = np.zeros(self.size)
-        curvature[: self.coef_count] = self.ridge
+        curvature[: self.coef_count] = self._least_ridge
         if self._is_diagonal and self.loss.is_quadratic:
             curvature += np.repeat(self.norms**2, self.outputs)
         elif self._is_diagonal:
@@ -191,9 +266,10 @@ class Objective(Smooth):
     def root(self, x: Array, directions: Matrix) -> Matrix:
         """The rows of the loss come first, and any rows of the ridge last."""
         root = self.loss.whiten(self.predictor(x), self.predictor_changes(directions))
-        if not self.ridge:
+        if not self.has_ridge:
             return root
-        shrinkage = np.sqrt(self.ridge) * directions[: self.coef_count]
+        shrinkage = directions[: self.coef_count]
+        shrinkage = np.sqrt(self.ridge) * shrinkage if self.matrix_root is None else self.ridge_root @ shrinkage
         if sparse.issparse(shrinkage):
             shrinkage = shrinkage[np.flatnonzero(np.diff(shrinkage.indptr))]
         return (
@@ -212,24 +288,23 @@ class Objective(Smooth):
             T, target = np.hsplit(np.linalg.qr(np.hstack([T, target]), mode="r")[:width], [width])
         if self.outputs > 1:
             T = sparse.kron(T, sparse.eye_array(self.outputs), format="csr")
-        if not self.ridge:
+        if not self.has_ridge:
             return LeastSquares(T, target.ravel())
-        shrinkage = np.sqrt(self.ridge) * sparse.eye_array(self.coef_count, self.size)
-        return LeastSquares(sparse.vstack([T, shrinkage], format="csr"), np.pad(target.ravel(), (0, self.coef_count)))
+        shrinkage = self.ridge_root @ sparse.eye_array(self.coef_count, self.size)
+        stacked = sparse.vstack([sparse.csr_array(T), shrinkage], format="csr")
+        return LeastSquares(stacked, np.pad(target.ravel(), (0, shrinkage.shape[0])))
 
     def epigraph(self, x: cp.Expression, unit: float) -> tuple[cp.Expression, list[cp.Constraint]]:
         X = self.feature_columns(np.arange(len(self.norms)))
         value, needs = self.loss.epigraph(X @ cp.reshape(x, (-1, self.outputs), order="C"), unit)
-        if self.ridge:
-            value = value + 0.5 * cp.sum_squares(np.sqrt(self.ridge / unit) * x[: self.coef_count])
-        return value, needs
+        return value + self._ridge_epigraph(x, unit), needs
 
     def conjugate(self, unit: float) -> Conjugate:
         size = np.sqrt(unit * self.loss.typical_curvature * self.loss.weights.mean())
         residual = size * cp.Variable((self.design.rows, self.outputs))
         value, needs = self.loss.conjugate(residual, unit)
         pull = cp.vec(self.feature_columns(np.arange(self.design.width)).T @ residual, order="C")
-        if self.ridge:
-            coef = cp.Variable(self.coef_count)
-            value, pull = value - 0.5 * cp.sum_squares(coef), pull - np.sqrt(self.ridge * unit) * coef
+        if self.has_ridge:
+            own_value, own_pull = self._ridge_conjugate(unit)
+            value, pull = value + own_value, pull + own_pull
         return Conjugate(value, cp.hstack([pull, cp.sum(residual, axis=0)]) if self.intercept else pull, needs)

@@ -30,7 +30,7 @@ def _huge_entry(problem: Specification) -> str | None:
 
 
 def _collinear(problem: Specification, used: Array) -> str | None:
-    if not 1 < len(used) <= problem.n or problem.n * len(used) > _MOST_ENTRIES:
+    if problem.program.is_matrix_free or not 1 < len(used) <= problem.n or problem.n * len(used) > _MOST_ENTRIES:
         return None
     X = problem.program.design.columns(used) * np.sqrt(problem.loss.w)
     _, values, right = linalg.svd(X / np.maximum(np.linalg.norm(X, axis=0), 1e-300), full_matrices=False)

@@ -13,7 +13,7 @@ from polarfit.penalties.provenance import chosen, source
 from polarfit.problems import formulations
 from polarfit.problems.bound import solve_bound
 from polarfit.problems.engines import null_model
-from polarfit.problems.engines.table import engines_for
+from polarfit.problems.engines.further.table import engines_for
 from polarfit.problems.exact.path import ExactPath, exact_path
 from polarfit.problems.fit import Fit, at_chosen_lam
 from polarfit.problems.fitting import explained, fits
@@ -22,25 +22,30 @@ from polarfit.problems.specification import Specification
 
 
 class Problem(Specification):
-    """minimize  loss(offset + b0 + X b) + lam * h_K(b) + 0.5 * ridge * ||b||^2.
+    """minimize  loss(offset + b0 + X b) + lam * h_K(b) + 0.5 * ridge * ||b||^2,  under any `constraints` on b.
 
     Losses are sums, with no 1/n; the squared loss is 0.5 * ||y - eta||^2. The data are copied.
 
     Args:
         X: a dense or sparse matrix, a pandas, Polars or Arrow table, or None for the identity. A Dask array is
             reduced in one pass, and then whatever needs single rows, such as `fitted` or cross-validation, is refused.
+            A SciPy `LinearOperator` needs `rmatvec` and a smooth loss. It is neither copied nor made dense.
         y: the response. The squared loss also takes a matrix, with a column for each task. Class labels
             may be strings. They are sorted, unless they are an ordered categorical, and the logistic loss
             models the second. For the Cox loss the columns are time and status.
         K: a convex set that contains 0. With k outputs, b is p x k, and K has dimension p * k, or
             dimension p to apply to each output.
-        loss: "squared", "logistic", "poisson", "multinomial", "cox", or a loss such as `huber(1.0)`.
+        loss: "squared", "logistic", "poisson", "multinomial", "cox", "hinge", "square_root", or a loss from `huber`,
+            `quantile`, `support_loss` or `custom_loss`.
         intercept: whether to fit an unpenalized b0.
-        ridge: the weight of the squared l2 penalty.
+        ridge: the weight of the squared l2 penalty, or a vector or positive semidefinite matrix Q for 0.5 b'Q b.
         standardize: apply K and the ridge to the coefficients of unit-norm columns, which are first
             centred if there is an intercept. Coefficients are reported in the original units.
         sample_weight: a nonnegative multiplier for each observation's loss.
         offset: a known part of the linear predictor.
+        constraints: `bounds(lower, upper)`, a function from b to CVXPY constraints, or a list of those. They are in
+            the units of X, and lam does not scale them.
+        toward: coefficients in the units of X. K and the ridge then act on b - `toward`.
 
     >>> import polarfit as pf
     >>> problem = pf.Problem([[1, 0], [0, 1], [1, 1]], [3, 1, 2], pf.lasso(2))

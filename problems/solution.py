@@ -1,6 +1,6 @@
 """What the driver returns."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,10 +55,17 @@ class Solution(NamedTuple):
         scaled = self.program.scaled.at(self.witness_lam or self.lam)
         return Witness(scaled, scaled.from_natural(self.point))
 
+    def with_columns(self) -> "Solution":
+        """The same solution, in a program that may form the columns of its face even if X is an operator."""
+        design: Any = self.program.design if self.program.is_matrix_free else None
+        return self if design is None else self._replace(program=self.program.derived(design=design.with_columns()))
+
     def start_for(self, lam: float) -> Point:
         if self.v is None:
             return Point(self.x, np.zeros(self.program.form.C.dim))
-        return Point(self.x, self.v * (lam / (self.witness_lam or self.lam or 1)))
+        v = self.v.copy()
+        v[: self.program.form.C.dim] *= lam / (self.witness_lam or self.lam or 1)
+        return Point(self.x, v)
 
 
 class Uncertified(ConvergenceError):

@@ -5,18 +5,26 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from polarfit.penalties.arrays import Array, Matrix, as_flag, as_scale, as_weights
+from polarfit.penalties.arrays import Array, Matrix, as_flag, as_weights
 from polarfit.penalties.labels import Labelled, in_order, is_default, pairs, read
 from polarfit.penalties.provenance import source
 from polarfit.penalties.sets.algebra import product
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.problems.constraints import Constraints, read_constraints, read_toward
 from polarfit.problems.data import chunks, summaries
 from polarfit.problems.data.design import Design, design_for
 from polarfit.problems.data.digits import check_digits
+from polarfit.problems.data.matrix_free import MatrixFreeDesign, is_operator, read_operator, take_rows
 from polarfit.problems.data.tables import Axes, check_rows, column_labels, read_matrix
+from polarfit.problems.feasibility import nearest_feasible
 from polarfit.problems.losses import Loss, as_loss
 from polarfit.problems.program import Program
+from polarfit.problems.ridge import read_ridge
+
+# The arguments that a summary of the rows is enough for.
+_WITHOUT_ROWS = ("ridge", "standardize", "constraints", "toward")
 
 
 def _matched(K: ConvexSet, axes: Axes, p: int, is_identity: bool) -> ConvexSet:
@@ -60,10 +68,12 @@ class Specification:
         K: ConvexSet,
         loss: str | Loss = "squared",
         intercept: bool = False,
-        ridge: float = 0.0,
+        ridge: Any = 0.0,
         standardize: bool = False,
         sample_weight: Any = None,
         offset: Any = None,
+        constraints: Any = None,
+        toward: Any = None,
     ) -> None:
         if not isinstance(K, ConvexSet):
             raise TypeError(f"K must be a convex set such as lasso(p), not {type(K).__name__}")
@@ -78,23 +88,37 @@ class Specification:
         if y is None or not y.shape or not y.shape[0]:
             raise ValueError("y must be an array with a row for each observation, and at least one")
         intercept, standardize = as_flag(intercept, "intercept"), as_flag(standardize, "standardize")
-        variables, matrix = column_labels(X), None if X is None else read_matrix(X, "X")
+        variables, matrix_free = column_labels(X), X is not None and is_operator(X.values)
+        matrix = None if X is None else read_operator(X.values) if matrix_free else read_matrix(X, "X")
         n, p = (y.shape[0],) * 2 if matrix is None else matrix.shape
         per_row = sample_weight if sample_weight is not None and sample_weight.shape else None
-        rows = check_rows(n, X=X, y=y, sample_weight=per_row, offset=offset)
+        rows = check_rows(n, X=X, y=y, sample_weight=per_row, offset=offset, **loss.per_row)
         loss = loss.on(y, _read_weights(sample_weight, n), offset)
         if intercept and not loss.allows_intercept:
             raise ValueError(f"the {loss.name} loss has no intercept, since a constant cancels from it")
         self.axes = Axes(rows, variables, None if loss.is_vector else y.columns, loss.classes, loss.outputs)
         self.K = _matched(K, self.axes, p, X is None)
-        if matrix is not None:
+        if matrix_free and not loss.is_smooth:
+            raise ValueError(
+                f"the {loss.name} loss is not smooth, so it needs the entries of X, and a LinearOperator is never made "
+                "dense; pass X as a sparse matrix, or use a smooth loss such as huber"
+            )
+        if matrix is not None and not matrix_free:
             check_digits(matrix, loss.weights, intercept or not loss.allows_intercept, self.axes, bool(summarizes))
-        design = None if matrix is None else design_for(matrix, loss, intercept, standardize)
+        kind = MatrixFreeDesign if matrix_free else Design
+        design = None if matrix is None else design_for(matrix, loss, intercept, standardize, kind)
         penalty = _for_all_outputs(self.K, p, loss.outputs, design)
         if not (penalty.structure or penalty.normal_form.holds_origin or penalty.contains(np.zeros(penalty.dim))):
             raise ValueError(f"K must contain 0 (the origin) so that the penalty is never negative, but {K!r} does not")
-        self.program = Program(design, loss, penalty, intercept, as_scale(ridge, "ridge"), standardize, summarizes)
-        self._mark = source(ridge) and "the ridge came from y"
+        program = Program(design, loss, penalty, intercept, 0.0, standardize, summarizes)
+        # With X=None the variables are the rows of y.
+        named = self._named = self.axes._replace(variables=rows) if X is None else self.axes
+        program.ridge, program.ridge_matrix = read_ridge(ridge, p, loss.outputs, named.variables)
+        program.toward = read_toward(toward, program.coef_shape, named)
+        program.constraints = read_constraints(constraints, program.coef_shape, named)
+        program.reach = nearest_feasible(program)
+        self.program = program
+        self._mark = (source(ridge) and "the ridge came from y") or (source(toward) and "toward came from y")
         if intercept:
             _ = self.program.baseline  # refuses a response for which it does not exist
 
@@ -104,10 +128,10 @@ class Specification:
     ) -> Self:
         """Least squares from X'X, X'y, y'y and n. With `intercept=True`, the sums of X and y are needed too.
 
-        The options are `intercept`, `ridge` and `standardize`.
+        The options are `intercept`, `ridge`, `standardize`, `constraints` and `toward`.
         """
-        if unknown := options.keys() - {"intercept", "ridge", "standardize"}:
-            raise TypeError(f"from_summary takes intercept, ridge and standardize, not {sorted(unknown)}")
+        if unknown := options.keys() - {"intercept", *_WITHOUT_ROWS}:
+            raise TypeError(f"from_summary takes intercept, {', '.join(_WITHOUT_ROWS)}, not {sorted(unknown)}")
         if (X_sum is None) != (y_sum is None) or (options.get("intercept") and X_sum is None):
             raise ValueError("pass both X_sum and y_sum, which an intercept needs, or neither")
         labels = column_labels(XtX)
@@ -150,8 +174,18 @@ class Specification:
         return self.program.intercept
 
     @property
-    def ridge(self) -> float:
-        return self.program.ridge
+    def ridge(self) -> Any:
+        """A number, a vector or a matrix."""
+        program = self.program
+        return program.ridge if program.ridge_matrix is None else program.ridge_matrix.plus(program.ridge)
+
+    @property
+    def constraints(self) -> Constraints | None:
+        return self.program.constraints
+
+    @property
+    def toward(self) -> Array | None:
+        return self.program.toward
 
     @property
     def standardize(self) -> bool:
@@ -166,25 +200,30 @@ class Specification:
         """A new problem with some arguments changed, on all the observations or on the given rows."""
         program, axes, loss = self.program, self.axes, self.loss
         if rows is None and changes.keys() == {"ridge"}:  # the data can be shared
-            changed = with_program(self, program.derived(ridge=as_scale(changes["ridge"], "ridge")))
+            ridge, matrix = read_ridge(changes["ridge"], self.p, loss.outputs, self._named.variables)
+            changed = with_program(self, program.derived(ridge=ridge, ridge_matrix=matrix))
             changed.__dict__["_mark"] = self._mark or (source(changes["ridge"]) and "the ridge came from y")
             return changed
-        if rows is not None or not changes.keys() <= {"K", "ridge", "standardize"}:
+        if rows is not None or not changes.keys() <= {"K", *_WITHOUT_ROWS}:
             program.require_rows("changing the data, the loss or the intercept")
         picked = slice(None) if rows is None else rows
         index = None if axes.rows is None else axes.rows[picked]
         # Weights that are all 1 belong to no rows in particular, so they pair with any new data.
         weighted = rows is not None or not (loss.weights == 1).all()
-        X = None if program.is_identity and rows is None else self.X if rows is None else self.X[rows]
+        X = None if program.is_identity and rows is None else self.X if rows is None else take_rows(self.X, rows)
         arguments: dict[str, Any] = {
             "X": None if X is None else Labelled(X, index, axes.variables),
             "y": Labelled(self.y[picked], index, axes.tasks),
             "sample_weight": Labelled(loss.weights[picked], index) if weighted else None,
             "offset": Labelled(loss.offset[picked], index, axes.named_outputs) if loss.offset.any() else None,
         }
-        arguments |= {
-            name: getattr(self, name) for name in ("K", "loss", "intercept", "ridge", "standardize")
-        } | changes
+        arguments |= {name: getattr(self, name) for name in ("K", "intercept", *_WITHOUT_ROWS)}
+        if (names := axes.variables) is not None and column_labels(changes.get("X")) is not None:
+            # With labels they follow the new columns.
+            for name in ("ridge", "toward"):
+                if np.ndim(value := arguments[name]) and value.shape[0] == self.p and not sparse.issparse(value):
+                    arguments[name] = Labelled(value, names, names if name == "ridge" and value.ndim == 2 else None)
+        arguments |= {"loss": loss if rows is None else loss.for_rows(rows)} | changes
         if as_loss(arguments["loss"]).takes_classes:
             arguments["y"] = loss.in_class_order(arguments["y"])
         changed = type(self)(**arguments)
@@ -193,8 +232,10 @@ class Specification:
         return changed
 
     def __repr__(self) -> str:
-        options = {"loss": not self.loss.is_quadratic and repr(self.loss)}
-        options |= {name: getattr(self, name) for name in ("intercept", "ridge", "standardize")}
+        options: dict[str, Any] = {"loss": not self.loss.is_quadratic and repr(self.loss)}
+        for name in ("intercept", *_WITHOUT_ROWS):
+            value = getattr(self, name)
+            options[name] = f"<{' x '.join(map(str, value.shape))} array>" if np.ndim(value) else value
         listed = "".join(f", {name}={value}" for name, value in options.items() if value)
         return f"Problem(n={self.program.summarizes or self.n}, p={self.p}, K={self.K!r}{listed})"
 
@@ -219,6 +260,7 @@ def reweighted(problem: P, rows: Array) -> P:
     follows_scale = problem.standardize and problem.K.chosen_from_y  # so that the lowered K cannot be shared
     if follows_scale or (design := program.design.reweighted(weights)) is None:
         return problem.replace(rows=rows)
-    check_digits(design.stored, weights, design.centred, problem.axes)
+    if not design.is_matrix_free:
+        check_digits(design.stored, weights, design.centred, problem.axes)
     loss = loss.on(loss.in_class_order(problem.y), weights, loss.offset)
     return with_program(problem, program.derived(design=design, loss=loss))

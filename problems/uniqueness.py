@@ -4,13 +4,17 @@ import numpy as np
 from scipy import linalg
 
 from polarfit.penalties.arrays import dense, largest
-from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.base import Face
-from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.solver.restriction import RANK_TOLERANCE, Restriction
 from polarfit.penalties.solver.solve import solve_certified
 from polarfit.penalties.solver.witness import Witness
+from polarfit.problems.exposed import has_plain_faces
 from polarfit.problems.solution import Solution
+
+# A flat direction of length 1 changes the coefficients if it moves one by more than this.
+_MOVED = 1e-7
+# A multiplier this close to the boundary of its set, relative to its size, may be on it.
+_ON_BOUNDARY = 1e-9
 
 
 def _can_move(witness: Witness, face: Face, count: int) -> bool:
@@ -23,23 +27,37 @@ def _can_move(witness: Witness, face: Face, count: int) -> bool:
     bends = np.vstack([dense(witness.program.root(witness.point.x, directions)), curvature / np.maximum(lengths, 1)])
     _, values, right = linalg.svd(bends, full_matrices=len(bends) < bends.shape[1])
     flat = right[np.count_nonzero(values > RANK_TOLERANCE) :].T
-    return largest((directions @ flat)[:count]) > 1e-7
+    return largest((directions @ flat)[:count]) > _MOVED
 
 
-def is_unique(solution: Solution) -> bool:
+def _count(solution: Solution) -> int:
+    """How many variables must be determined. Where the loss is not smooth, the intercept may not be."""
     program = solution.program
-    if program.ridge or program.is_injective:
+    return program.coef_count if program.loss.is_smooth else program.objective.size
+
+
+def at_a_glance(solution: Solution) -> bool | None:
+    """Whether the solution is the only one, if its face shows that without another solve."""
+    program, count = solution.program, _count(solution)
+    if (program.ridge and count == program.coef_count) or program.is_injective:
         return True
-    witness, count = solution.witness(), program.form.dim
+    witness = solution.with_columns().witness()
     C = witness.program.C
     if _can_move(witness, witness.face, count):
         return False
     # Blocks that are 0 with their multiplier on the boundary may also be able to move, in one direction.
     # So may a residual at which the loss's curvature ends.
-    if program.loss.is_twice_differentiable and all(isinstance(factor, Intervals | Balls) for factor in C.factors):
-        loosened = C.face(witness.w, -1e-9 * np.maximum(C.extents, 1e-3 * witness.dual_sizes))
+    if (program.loss.is_twice_differentiable or not program.loss.is_smooth) and all(map(has_plain_faces, C.factors)):
+        loosened = C.face(witness.w, -_ON_BOUNDARY * np.maximum(C.extents, 1e-3 * witness.dual_sizes))
         if not _can_move(witness, loosened, count):
             return True
+    return None
+
+
+def is_unique(solution: Solution) -> bool:
+    if (found := at_a_glance(solution)) is not None:
+        return found
+    solution.program.require_entries("deciding uniqueness at this fit")
     # An interior-point method ends in the middle of the solution set, where every possible move is two-sided.
-    central = solve_certified(witness.program, "the check for uniqueness", solvable=True)
-    return not _can_move(central, central.face, count)
+    central = solve_certified(solution.witness().program, "the check for uniqueness", solvable=True)
+    return not _can_move(central, central.face, _count(solution))

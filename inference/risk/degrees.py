@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from polarfit.inference.arguments import problem_of, require_fit, require_problem
 from polarfit.inference.estimate import Estimate
 from polarfit.inference.parallel import run_random_jobs
-from polarfit.inference.risk.jacobian import divergence
 from polarfit.penalties.arrays import Array, as_array, as_count, as_scale
 from polarfit.penalties.labels import Labelled, in_order
 from polarfit.problems.data.tables import check_rows
+from polarfit.problems.divergence import divergence
 from polarfit.problems.fit import Fit
 from polarfit.problems.fitting import refit
 from polarfit.problems.problem import Problem
@@ -36,15 +36,17 @@ def residual_sum_of_squares(fit: Fit) -> float:
 def degrees_of_freedom(fit: Fit) -> float:
     """The divergence sum_i d fitted_i / d y_i, exact for any K. It counts the intercept.
 
-    For other losses, the Fisher information stands in for X'X. At a knot, where the divergence does not
-    exist, this is the value on the smaller face: whatever is 0 or tied in the solution is held so.
+    For a loss that is not a function of y - eta, it is the divergence of the predictor in minus the offset, so the
+    Fisher information stands in for X'X. Under the quantile or hinge loss and a polyhedral K, it is the number of rows
+    on the kink of the loss, counting no more than the coefficients can fit independently. At a knot, where the
+    divergence does not exist, this is the value on the smaller face: whatever is 0 or tied in the solution is held so.
 
     >>> import polarfit as pf
     >>> round(degrees_of_freedom(pf.Problem(None, [3, 4, 0], pf.Ball(3)).solve(2)), 12)
     2.2
     """
     require_fit(fit)
-    return divergence(fit)
+    return divergence(fit.solution)
 
 
 def sure(fit: Fit, sigma: float) -> float:
@@ -56,8 +58,9 @@ def sure(fit: Fit, sigma: float) -> float:
     >>> round(sure(pf.Problem(None, [3, 0.5], pf.lasso(2)).solve(1), sigma=1), 12)
     1.25
     """
-    df, variance = degrees_of_freedom(fit), as_scale(sigma, "sigma") ** 2
+    require_fit(fit)
     require_gaussian(problem_of(fit), "SURE")
+    df, variance = degrees_of_freedom(fit), as_scale(sigma, "sigma") ** 2
     return residual_sum_of_squares(fit) + variance * (2 * df - observations(problem_of(fit)))
 
 
@@ -78,8 +81,9 @@ def randomized_divergence(fit: Fit, draws: int = 50, rng: Any = None, n_jobs: in
     require_gaussian(problem_of(fit), "the randomized divergence")
     spread = np.sqrt(residual_sum_of_squares(fit) / observations(problem_of(fit)))
     # A free level changes no derivative, and would force a step large enough to leave the face.
-    levelled = fit.problem.replace(y=fit.problem.program.objective.loss.target.reshape(fit.fitted.shape), offset=None)
-    fit = refit(levelled, fit.lam, fit.solution.point)
+    if (program := fit.problem.program).constraints is None:
+        y = program.objective.loss.target.reshape(fit.fitted.shape)
+        fit = refit(fit.problem.replace(y=y, offset=None, toward=None), fit.lam, fit.solution.point)
     step = max(1e-6 * spread, 1e-9 * float(np.abs(fit.problem.y).max())) or 1e-9
     probes = run_random_jobs(partial(_probe, fit, step), as_count(draws, "draws", 2), rng, n_jobs, "probes")
     return Estimate.from_draws(np.array(probes))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.sparse.linalg import LinearOperator
 
 from polarfit.penalties.arrays import Array, Matrix, as_array, as_matrix, frozen
 from polarfit.penalties.labels import in_order, read
@@ -60,7 +61,8 @@ def read_offset(offset: Any, shape: tuple[int, ...], outputs: pd.Index | None) -
 
 def new_rows(X: Any, labels: pd.Index | None, width: int) -> Matrix:
     """Rows to predict for, with their columns in the order of the fit's."""
-    X = read_matrix(in_order(X, labels, "X", axis=1), "X")
+    X = in_order(X, labels, "X", axis=1)
+    X = X.values if isinstance(X.values, LinearOperator) else read_matrix(X, "X")
     if X.shape[1] != width:
         raise ValueError(f"X has {X.shape[1]} columns, but the fit has {width}")
     return X

@@ -12,8 +12,6 @@ from scipy.sparse.csgraph import connected_components
 
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
-from polarfit.penalties.factors.balls import Balls
-from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.lowering.conic_data import cvxpy_lock
 from polarfit.penalties.lowering.terms import Term
 from polarfit.penalties.sets.structure import Chain, LinearTrend
@@ -23,12 +21,24 @@ from polarfit.penalties.solver.solve import polish, solve_certified
 from polarfit.penalties.solver.witness import Witness
 from polarfit.problems.data.design import design_for
 from polarfit.problems.engines.base import Task
+from polarfit.problems.exposed import has_plain_faces
 from polarfit.problems.program import Program
 from polarfit.problems.separable import Blocks
 from polarfit.problems.solution import Solution, Uncertified
 
 # Beside a total gain of 1, no row of a real direction of descent loses more than this.
 _RECESSION_TOLERANCE = 1e-7
+# A number below this share of those that it was computed from is the round-off of 0.
+_ROUND_OFF = 1e-14
+# In the program's own units, a penalty below this is taken to have vanished.
+_VANISHED = 1e-13
+# The search brackets lambda_max to the first relative width and extrapolates. If the quadratic and the cubic
+# extrapolation differ by more than _AGREEMENT, it goes on to the second, which is also where Dinkelbach's ends.
+_ROUGH, _FINE, _AGREEMENT = 1e-3, 1e-11, 1e-7
+# Dinkelbach's iteration solves this far above its lam, so that at lambda_max the fit is plainly 0.
+_ABOVE = 1 + 1e-9
+# On a graph with fewer nodes, one conic solve is quicker than that iteration.
+_SMALL_GRAPH = 30
 
 
 @lru_cache(maxsize=1)  # a path asks at every lam
@@ -37,6 +47,7 @@ def refuse_divergence(program: Program, penalized: bool) -> None:
     objective = program.objective
     if objective.loss.divergence is None or program.ridge:
         return
+    program.require_entries("showing that a minimizer exists at so extreme a fit")
     if not _diverges(program, penalized):
         return
     if outliers := program.design.outliers:
@@ -45,7 +56,7 @@ def refuse_divergence(program: Program, penalized: bool) -> None:
             weights = program.loss.weights.copy()
             weights[np.concatenate(list(outliers.values()))] = 0
             rest, loss = np.flatnonzero(weights), program.loss
-            loss = loss.on(loss.response[rest], weights[rest], loss.offset[rest])
+            loss = loss.for_rows(rest).on(loss.response[rest], weights[rest], loss.offset[rest])
             design = design_for(program.design.original[rest], loss, program.intercept, program.standardize)
             if not _diverges(program.derived(design=design, loss=loss, n=len(rest)), penalized):
                 return
@@ -65,6 +76,9 @@ def _diverges(program: Program, penalized: bool) -> bool:
         changes = objective.predictor_changes(sparse.diags_array(scaled.units[: scaled.lead], format="csr"))
         change = cp.reshape(changes @ x[: scaled.lead], (program.n, objective.outputs), order="C")
         gain, needs = objective.loss.recession(change)
+        if (root := objective.matrix_root) is not None:
+            rows = root @ sparse.diags_array(scaled.units[: program.coef_count] / np.sqrt(scaled.value_unit))
+            needs.append(rows @ x[: program.coef_count] == 0)
         # The constraints are homogeneous, so the best gain is either 0 or the cap.
         search = cp.Problem(cp.Maximize(gain), [gain <= 1, *needs, *scaled.C.epigraph(scaled.M @ x)[1]])
     if run(search) not in ("optimal", "optimal_inaccurate") or search.value <= 0.5:
@@ -75,7 +89,9 @@ def _diverges(program: Program, penalized: bool) -> bool:
 
 def check_existence(program: Program, x: Array | None, penalized: bool) -> None:
     """A certified x away from the edge of the loss's domain proves that a minimizer exists."""
-    if program.loss.divergence is not None and not (penalized and program.blocks and program.blocks.is_norm):
+    if program.loss.divergence is None:
+        return
+    if not (penalized and (blocks := program.penalty_blocks) and blocks.is_norm):
         with np.errstate(all="ignore"):
             suspect = x is None or program.objective.loss.near_edge(program.objective.predictor(x))
         if suspect:
@@ -99,7 +115,7 @@ def _by_search(program: Program) -> float:
         return program.form.C.support(witness.natural_t)
 
     natural = 1 / largest(program.scaled.C.extents)
-    floor = 1e-13 * program.scaled.value_unit / natural
+    floor = _VANISHED * program.scaled.value_unit / natural
     far = [penalty(natural * 10.0**power) for power in (2, 3, 4)]
     if far[2] > floor:
         # If K is smooth at the origin, the penalty only fades like a power of lam.
@@ -107,17 +123,17 @@ def _by_search(program: Program) -> float:
             return np.inf
         raise ConvergenceError(f"lambda_max could not be certified; it is above {1e4 * natural:g}")
     low, high = 0.0, natural * 10.0 ** (2 + sum(value > floor for value in far))
-    for width in (1e-3, 1e-11):
-        while high - low > width * high and high > 1e-11 * natural:
+    for width in (_ROUGH, _FINE):
+        while high - low > width * high and high > _FINE * natural:
             middle = (low + high) / 2
             low, high = (middle, high) if penalty(middle) > floor else (low, middle)
         if not low:
             return 0.0
         # Fits very close to lambda_max are degenerate, so where the penalty is smooth it is extrapolated to 0.
-        lams = low * (1 - 1e-3 * np.arange(4))
+        lams = low * (1 - _ROUGH * np.arange(4))
         values = [penalty(lam) for lam in lams]
         quadratic, cubic = (Polynomial.fit(values[:count], lams[:count], count - 1)(0) for count in (3, 4))
-        if low <= cubic <= high and abs(cubic - quadratic) <= 1e-7 * cubic:
+        if low <= cubic <= high and abs(cubic - quadratic) <= _AGREEMENT * cubic:
             return float(cubic)
     return high
 
@@ -131,16 +147,16 @@ def _for_graph(program: Program) -> float | None:
     first = np.unique(piece, return_index=True)[1][piece]
     y = y - y[first]
     y -= (np.bincount(piece, y) / np.bincount(piece))[piece]
-    lam, b, centred = 0.0, y, program.derived(loss=program.loss.on(y, program.loss.weights))
+    lam, b, centred = 0.0, y, program.derived(loss=program.loss.on(y, program.loss.weights), toward=None)
     memory: dict[Any, Any] = {}
-    while (penalty := form.C.support(form.A @ b)) and (better := float(y @ b) / penalty) > lam * (1 + 1e-11):
+    while (penalty := form.C.support(form.A @ b)) and (better := float(y @ b) / penalty) > lam * (1 + _FINE):
         lam = better
         if program.prox_plan is not None:
-            b = program.prox_plan.prox(y, lam * (1 + 1e-9))[0]
+            b = program.prox_plan.prox(y, lam * _ABOVE)[0]
         else:
-            above, scaled = np.array([lam * (1 + 1e-9)]), centred.scaled.at(lam * (1 + 1e-9))
+            above, scaled = np.array([lam * _ABOVE]), centred.scaled.at(lam * _ABOVE)
             with np.errstate(all="ignore"):
-                point, _ = primal_dual.solve(Task(centred, above[0], None, above, 0 * above, memory, {}), 1e-11)
+                point, _ = primal_dual.solve(Task(centred, above[0], None, above, 0 * above, memory, {}), _FINE)
             if point is None or not Witness(scaled, scaled.from_natural(point)).certificate.ok:
                 return None
             b = point.x
@@ -156,13 +172,11 @@ def _for_signal(program: Program) -> float | None:
         case LinearTrend(positions):
             t = positions - positions.mean()
             residual = y - t * (t @ y) / (t @ t)
-            bent = largest(residual) > 1e-14 * largest(y)
+            bent = largest(residual) > _ROUND_OFF * largest(y)
             return largest(np.cumsum(np.cumsum(residual)[:-1] * np.diff(positions))) * bent
     C = program.form.C
-    is_norm = C.bounded and all(
-        isinstance(f, Balls) or (isinstance(f, Intervals) and (f.lower * f.upper < 0).all()) for f in C.factors
-    )
-    return _for_graph(program) if program.p > 30 and is_norm and program.form.is_graph else None
+    is_norm = C.bounded and all(map(has_plain_faces, C.factors)) and (C.growth > 0).all()
+    return _for_graph(program) if program.p > _SMALL_GRAPH and is_norm and program.form.is_graph else None
 
 
 def _lambda_max(program: Program) -> float:
@@ -171,18 +185,20 @@ def _lambda_max(program: Program) -> float:
     form = program.form
     if form.C.conic:
         return 0.0
-    if program.blocks is not None and program.blocks.is_norm and program.design.extreme_rows is None:
-        return _for_product(program, program.blocks)
+    if (blocks := program.penalty_blocks) is not None and blocks.is_norm and program.design.extreme_rows is None:
+        return _for_product(program, blocks)
     scaled = program.scaled_with(Term(queries.generated_form(form)))
-    linear = all(isinstance(f, Intervals) and (f.lower == -f.upper).all() for f in scaled.C.factors)
-    witness = polish(scaled, None if linear else solve_primal(scaled)[0])
+    # Under equations alone Newton's method needs no start.
+    ones = np.ones(scaled.C.dim)
+    linear = scaled.C.polyhedral and np.array_equal(scaled.C.project(ones), -scaled.C.project(-ones))
+    witness = polish(scaled, None if linear or program.is_matrix_free else solve_primal(scaled)[0])
     check_existence(program, witness.natural.x if witness.certificate.ok else None, penalized=True)
     if not witness.certificate.ok:
         # The null fit's multiplier is lambda_max itself, so it has none when lambda_max is infinite.
         if not form.C.polyhedral:
             return _by_search(program)
         raise Uncertified(Solution(program, np.inf, "cvxpy", witness.certificate, *witness.natural), witness)
-    if largest(witness.gradient) <= 1e-14 * max(1.0, largest(witness.point.x[: scaled.lead])):
+    if largest(witness.gradient) <= _ROUND_OFF * max(1.0, largest(witness.point.x[: scaled.lead])):
         return 0.0
     v = witness.natural.v
     if form.C.holds_origin and form.has_independent_rows:
@@ -195,6 +211,9 @@ def _lambda_max(program: Program) -> float:
 
 
 def lambda_max(program: Program) -> float:
+    """For a program with no further terms."""
+    if program.further:
+        raise ConvergenceError("with further terms, the fit at lambda_max need not be the null model")
     if program.known_lambda_max is None:
         program.known_lambda_max = _lambda_max(program)
     return program.known_lambda_max

@@ -56,13 +56,17 @@ class Loss(ABC):
     is_location = False  # whether it depends on y - eta alone
     is_strictly_convex = True
     is_sum_over_rows = is_twice_differentiable = True
+    is_smooth = True  # whether it has a gradient everywhere. If not, it is a term of the program
+    is_likelihood = True  # whether twice the loss is a deviance, up to the noise level of the squared loss
+    is_root_of_squares = False  # whether it is the square root of twice the squared loss
+    growth = 1.0  # the power of the number of rows with which it grows
     is_canonical = True  # whether its gradient is linear in y, as for an exponential family with its natural link
     takes_classes = takes_counts = False
     ignores_common_shift = False  # whether adding one number to all of a row's outputs changes nothing
     pointwise = True  # whether the Hessian is diagonal
     allows_intercept: ClassVar[bool] = True
     # Why a minimizer can fail to exist, and None for a loss that always has one.
-    divergence: ClassVar[str | None] = None
+    divergence: str | None = None
     classes: Array | None = None
     ordered = False  # whether the classes came in an order of their own
     is_vector = True
@@ -85,6 +89,20 @@ class Loss(ABC):
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(map(repr, self.parameters))})" if self.parameters else repr(self.name)
+
+    @property
+    def per_row(self) -> dict[str, Any]:
+        """Its parameters that have an entry for each row, by name."""
+        return {}
+
+    def for_rows(self, rows: Any) -> Self:
+        """The loss whose parameters suit some of the rows."""
+        return self
+
+    @property
+    def whitened_rows(self) -> int:
+        """The height of `whiten`'s L."""
+        return self.offset.size
 
     def in_class_order(self, y: Any) -> Any:
         """Another response, whose labels keep the order of these classes unless they bring their own."""
@@ -241,7 +259,7 @@ class Loss(ABC):
         return partial(np.multiply, self.variance(eta))
 
     def whiten(self, eta: Array, changes: Matrix) -> Matrix:
-        """L @ changes, where L is square and L'L is the Hessian. Each column is a flattened change of eta."""
+        """L @ changes, where L'L is the Hessian. Each column is a flattened change of eta."""
         return scale_rows(np.sqrt(self.variance(eta)).ravel(), changes)
 
     @abstractmethod

@@ -1,0 +1,51 @@
+"""Whether any coefficients meet a program's constraints."""
+
+import numpy as np
+
+from polarfit.penalties.arrays import Array, largest
+from polarfit.penalties.errors import NoMinimizerError
+from polarfit.penalties.lowering.terms import Term, stack
+from polarfit.penalties.solver.conic import solve_primal
+from polarfit.penalties.solver.program import ScaledProgram
+from polarfit.penalties.solver.smooth import Distance
+from polarfit.problems.losses.nonsmooth import typical_size
+from polarfit.problems.program import Program
+
+
+def infeasible(cause: str = "no coefficients meet them all") -> NoMinimizerError:
+    return NoMinimizerError(f"the constraints are infeasible: {cause}", infeasible=True)
+
+
+def _nearest(terms: list[Term], count: int) -> Array | None:
+    """Roughly the least point at which the terms are finite, or None if there is none."""
+    M, C, offset, fixed = stack(terms, count)
+    assert offset is not None
+    lengths = abs(M).max(axis=1).toarray().ravel()
+    distances = np.divide(offset, lengths, out=np.zeros(len(offset)), where=lengths > 0)
+    violated = distances * (C.domain_excess(offset) > 0)[C.block]
+    size = largest(violated) or typical_size(distances)
+    program = ScaledProgram(Distance.euclidean(np.zeros(count), size), M, C, offset, fixed=fixed).at(0)
+    point, status = solve_primal(program)
+    return None if status == "infeasible" else program.to_natural(point or program.origin).x[:count]
+
+
+def nearest_feasible(program: Program) -> Array | None:
+    """Roughly the least working coefficients that meet the constraints, or None if 0 does. Raises if none do."""
+    if (constraints := program.constraints) is None:
+        return None
+    if (constraints.lower > constraints.upper).any():
+        raise infeasible("a lower bound exceeds an upper one")
+    (term,), form, count = program.constraint_terms, constraints.form, program.coef_count
+    assert term.offset is not None
+    if not form.hidden and not form.C.domain_excess(form.A @ term.offset).any():
+        return None
+    if constraints.only_bounds and program.form.C.bounded:
+        toward = term.offset[:count]
+        scale = np.repeat(program.design.scale, program.loss.outputs)
+        return scale * (np.clip(toward, constraints.lower, constraints.upper) - toward)
+    terms = [term] if program.form.C.bounded else [term, Term(program.form)]
+    if (found := _nearest(terms, count)) is not None:
+        return found
+    if len(terms) == 1 or _nearest([term], count) is None:
+        raise infeasible()
+    raise infeasible(f"the penalty of {program.penalty!r} is infinite wherever they are met")
