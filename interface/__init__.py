@@ -68,11 +68,14 @@ from polarfit.penalties.sets.shapes import Ellipsoid, Polyhedron, Polytope, Subs
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.plots.curves import plot_history, plot_intervals, plot_kkt, plot_path, plot_qq, plot_tuning
 from polarfit.plots.shapes import plot_constraint, plot_duality, plot_set
+from polarfit.problems.constraints import bounds
 from polarfit.problems.exact.path import ExactPath
 from polarfit.problems.fit import Fit
 from polarfit.problems.history import History
 from polarfit.problems.losses.cox import cox
+from polarfit.problems.losses.custom import custom_loss
 from polarfit.problems.losses.huber import huber
+from polarfit.problems.losses.support import quantile, support_loss
 from polarfit.problems.named.completion import CompletedMatrix, complete_matrix
 from polarfit.problems.named.constrained import ConstrainedFit, basis_pursuit, dantzig_selector
 from polarfit.problems.named.decomposition import Decomposition, penalized_matrix_decomposition, sparse_cca, sparse_pca
@@ -134,6 +137,7 @@ __all__ = [
     "Tuning",
     "adaptive_lasso",
     "basis_pursuit",
+    "bounds",
     "box_curvatures",
     "check_kkt",
     "check_prox",
@@ -147,6 +151,7 @@ __all__ = [
     "cox",
     "critical_radius",
     "curve_curvatures",
+    "custom_loss",
     "dantzig_selector",
     "degrees_of_freedom",
     "ec_densities",
@@ -193,6 +198,7 @@ __all__ = [
     "plot_tuning",
     "positive_test",
     "product",
+    "quantile",
     "randomized_divergence",
     "relaxed_fit",
     "row_groups",
@@ -208,6 +214,7 @@ __all__ = [
     "sphere_curvatures",
     "stability_selection",
     "statistical_dimension",
+    "support_loss",
     "sure",
     "theoretical_lambda",
     "total_variation",

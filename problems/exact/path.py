@@ -60,7 +60,8 @@ class ExactPath(Result):
 
     def _coef_array(self) -> Array:
         working = self.problem.program.absolute(self.working_coefs)
-        return frozen(working / self.problem.program.design.scale if self.problem.standardize else working)
+        coefs = working / self.problem.program.design.scale if self.problem.standardize else working
+        return frozen(coefs if self.problem.toward is None else coefs + self.problem.toward)
 
     @property
     def coefs(self) -> Any:
@@ -114,6 +115,7 @@ def _certified(problem: Specification, pieces: list[Piece], lams: Array, coefs: 
 
 def _pieces(problem: Specification, least_angle: bool) -> Iterator[Piece]:
     form, box = problem.program.form, problem.program.form.box
+    problem.program.require_plain("an exact path", allow=["toward"])
     if problem.program.is_least_squares:
         if (bounds := lasso_bounds(problem)) is not None:
             return lasso_pieces(*problem.program.least_squares_data("the exact path"), *bounds, least_angle)

@@ -108,6 +108,14 @@ CALLS = {
     "leverages": lambda d: d.by_row(pf.leverages(d.fit(GROUPS))),
     "jacobian": (lambda d: d.by_row(pf.jacobian(d.fit(GROUPS)) @ (d.X.index == 0)), NO_WEIGHTS),
     "huber": lambda d: d.slopes(d.problem(loss=pf.huber(d.y_unit)).solve(d.lam).coef),
+    "quantile": lambda d: d.slopes(d.problem(loss=pf.quantile(0.3)).solve(1.9 * d.x_unit).coef),
+    "support_loss": lambda d: d.slopes(
+        d.problem(loss=pf.support_loss(pf.Box(np.full(len(d.y), -0.7), 0.3))).solve(1.9 * d.x_unit).coef
+    ),
+    "custom_loss": lambda d: d.slopes(d.problem(loss=pf.custom_loss(lambda eta, y: (y - eta) ** 2)).solve(d.lam).coef),
+    "bounds": lambda d: d.slopes(
+        d.problem().replace(constraints=pf.bounds({"c": 0}, {"b": 0.2 * d.y_unit / d.x_unit})).solve(d.lam).coef
+    ),
     "cox": lambda d: (
         d.slopes(d.problem(loss=pf.cox("efron"), y=SURVIVAL.loc[d.X.index], intercept=False).solve(d.x_unit).coef)
         * d.y_unit
