@@ -34,7 +34,8 @@ def require_fixed_model(problem: Any, call: str) -> None:
     if problem.chosen_from_y:
         raise ValueError(
             f"{problem.chosen_from_y}, which voids {call}. Run it on a problem whose K and ridge were fixed "
-            "in advance, such as lasso(p), or lasso(p, weights) with weights from other data"
+            "in advance, such as lasso(p), or lasso(p, weights) with weights from other data, or make the choice "
+            "inside fission_intervals"
         )
 
 

@@ -1,7 +1,7 @@
 """The covariance test of Lockhart, Taylor, Tibshirani and Tibshirani (2014)."""
 
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 
 import numpy as np
 import pandas as pd
@@ -9,22 +9,14 @@ from scipy.special import fdtrc
 
 from polarfit.inference.arguments import require_fixed_model
 from polarfit.inference.risk.noise import least_squares_noise
+from polarfit.inference.selection.lasso import lasso_data
+from polarfit.inference.selection.likelihood_path import likelihood_entries
+from polarfit.inference.selection.table import stated
 from polarfit.penalties.arrays import Array, as_count, as_scale
 from polarfit.problems.data.tables import names
-from polarfit.problems.exact.path import changes, lasso_bounds
+from polarfit.problems.exact.path import changes
 from polarfit.problems.exact.trace import Piece, lasso_pieces
 from polarfit.problems.problem import Problem
-
-
-def lasso_data(problem: Problem, test: str) -> tuple[Array, Array, Array]:
-    """X, y and the weights of a lasso problem. Any other problem is refused, with the call that suits it."""
-    require_fixed_model(problem, test)
-    if not problem.program.is_least_squares:
-        raise ValueError(f"{test} assumes the squared loss with one response; stability_selection works with any loss")
-    bounds = lasso_bounds(problem)
-    if bounds is None or not np.array_equal(bounds[0], -bounds[1]):
-        raise ValueError(f"{test} covers the lasso only, not {problem.K!r}; kac_rice_test covers any norm or seminorm")
-    return *problem.program.least_squares_data(test), bounds[1]
 
 
 def _refit(X: Array, y: Array, weights: Array, allowed: Array, lam: float) -> Array:
@@ -94,18 +86,27 @@ def covariance_test(problem: Problem, sigma: float | None = None, steps: int | N
     asymptotic, and conservative after the first null step. With a ridge and unit-norm columns the statistic
     is multiplied by 1 + ridge. `steps` limits the number of rows.
 
+    For the logistic, Poisson and Cox lasso it is r_A'(X b(lam') - X_A b_A(lam')), with r_A the residual of b_A(lam'),
+    and is referred to Exp(1). The table then ends where too few events remain for each variable.
+
     >>> import polarfit as pf
     >>> covariance_test(pf.Problem([[1, 0], [0, 1], [1, 1]], [3, 1, 2], pf.lasso(2)), sigma=1).round(4)
        variable  lam  statistic  p_value
     0         0  5.0    10.0000   0.0000
     1         1  1.0     0.1667   0.8465
+    Asymptotic: each p-value tests whether the variables before its own hold all the signal.
     """
-    X, y, weights = lasso_data(problem, "covariance_test")
-    factor = _ridge_factor(problem, X, weights) if problem.ridge else 1.0
-    noise, freedom = least_squares_noise(problem) if sigma is None else (as_scale(sigma, "sigma", positive=True), 0)
-    limit = range(as_count(steps, "steps")) if steps is not None else iter(int, 1)
-    variables, lams, gains = np.reshape([row for _, row in zip(limit, _entries(X, y, weights))], (-1, 3)).T
-    statistic = factor * gains / noise**2
+    require_fixed_model(problem, "covariance_test")
+    steps, remarks = None if steps is None else as_count(steps, "steps"), list[str]()
+    if problem.loss.is_quadratic:
+        X, y, weights = lasso_data(problem, "covariance_test")
+        factor = _ridge_factor(problem, X, weights) if problem.ridge else 1.0
+        noise, freedom = least_squares_noise(problem) if sigma is None else (as_scale(sigma, "sigma", positive=True), 0)
+        entries, factor = _entries(X, y, weights), factor / noise**2
+    else:
+        entries, factor, freedom = likelihood_entries(problem, sigma, remarks), 1.0, 0
+    variables, lams, gains = np.reshape(list(islice(entries, steps)), (-1, 3)).T
+    statistic = factor * gains
     p_value = fdtrc(2, freedom, np.maximum(statistic, 0)) if freedom else np.exp(-np.maximum(statistic, 0))
     columns = {
         "variable": names(problem.axes.variables, variables),
@@ -113,4 +114,5 @@ def covariance_test(problem: Problem, sigma: float | None = None, steps: int | N
         "statistic": statistic,
         "p_value": p_value,
     }
-    return pd.DataFrame(columns, copy=False)
+    covers = "each p-value tests whether the variables before its own hold all the signal"
+    return stated(columns, "asymptotic", "; ".join([covers, *dict.fromkeys(remarks)]))

@@ -1,21 +1,20 @@
 """The exact test of the global null for any norm or seminorm (Taylor, Loftus and Tibshirani, 2016)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import linalg
-from scipy.special import expit, logsumexp
+from scipy.special import expit
 
 from polarfit.inference.arguments import require_fixed_model
 from polarfit.inference.selection.maximizer import TIE, Geometry, residualized
+from polarfit.inference.selection.truncated import log_integral
 from polarfit.penalties.arrays import Array, as_scale, largest
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.problems.problem import Problem
 from polarfit.problems.results import Result
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(80)
 # The error allowed in the log of a p-value, unless that is below minus _NEGLIGIBLE in any case.
 _LOG_ERROR, _NEGLIGIBLE = 0.01, 50.0
 
@@ -34,18 +33,6 @@ class TestResult(Result):
 
     def _facts(self) -> dict[str, Any]:
         return {"statistic": self.statistic, "p_value": self.p_value}
-
-
-def _log_integral(log_density: Callable[[Array], Array], low: float, high: float) -> float:
-    """Close in on the stretch where a log-concave density is not negligible, and integrate over that."""
-    for _ in range(12):
-        grid = np.linspace(low, high, 65)
-        values = log_density(grid)
-        alive = np.flatnonzero(values >= values.max() - 45)
-        low, high = grid[max(alive[0] - 1, 0)], grid[min(alive[-1] + 1, 64)]
-        if len(alive) > 32:
-            break
-    return float(logsumexp(log_density(low + (high - low) * (_NODES + 1) / 2), b=_WEIGHTS * (high - low) / 2))
 
 
 def _curvature(geometry: Geometry, e: Array, u: Array, tangent: Array | None = None) -> tuple[Array, Array]:
@@ -95,7 +82,7 @@ def _p_value(X: Array, z: Array, e: Array, sigma: float, geometry: Geometry) -> 
     def log_density(past: Array) -> Array:
         return np.log(np.maximum(1 + past[:, None] * growth, 1e-300)) @ powers - past * (1 + past / 2) / spread**2
 
-    return float(expit(_log_integral(log_density, 0, high - 1) - _log_integral(log_density, low - 1, 0)))
+    return float(expit(log_integral(log_density, 0, high - 1) - log_integral(log_density, low - 1, 0)))
 
 
 def kac_rice_test(problem: Problem, sigma: float) -> TestResult:
@@ -110,7 +97,10 @@ def kac_rice_test(problem: Problem, sigma: float) -> TestResult:
     """
     require_fixed_model(problem, "kac_rice_test")
     if not problem.loss.is_quadratic:
-        raise ValueError("kac_rice_test assumes the squared loss; stability_selection works with any loss")
+        raise ValueError(
+            f"kac_rice_test assumes the squared loss, not {problem.loss.name}; stability_selection works with any loss"
+        )
+    problem.program.require_plain("kac_rice_test", allow=("toward",))
     sigma = as_scale(sigma, "sigma", positive=True)
     X, y = problem.replace(ridge=0).program.least_squares_data("kac_rice_test", stacked=True)
     if problem.program.form.C.conic or (reduced := residualized(problem.program.form, X, y)) is None:

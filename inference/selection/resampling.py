@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import stdtr
+from scipy.special import ndtr, stdtr
 
 from polarfit.inference.arguments import problem_of, require_fit, require_fixed_model
 from polarfit.inference.parallel import run_random_jobs
@@ -16,6 +16,9 @@ from polarfit.inference.risk.degrees import observations
 from polarfit.inference.risk.folds import on_rows
 from polarfit.inference.risk.grids import Room, decades_below
 from polarfit.inference.risk.tuning import tune
+from polarfit.inference.selection import likelihood
+from polarfit.inference.selection.table import stated
+from polarfit.inference.selection.unpenalized import Refit
 from polarfit.penalties.arrays import Array, as_count, as_fraction, as_scale, as_weights
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.linalg.triplets import Triplets
@@ -27,13 +30,15 @@ from polarfit.penalties.sets.decompositions import FromLowered
 from polarfit.problems.data.tables import names
 from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem
+from polarfit.problems.program import Program
 from polarfit.problems.results import Result
 
 
 def relaxed_fit(fit: Fit) -> Fit:
     """Refit with no penalty or ridge on the fit's active face: zeros stay zero, and ties stay tied.
 
-    For a curved face it is the tangent space. Constraints that were slack are dropped too. The relaxed lasso is
+    For a curved face it is the tangent space. Slack constraints in K are dropped too, and the problem's
+    `constraints` stay. The relaxed lasso is
     t * fit.coef + (1 - t) * relaxed_fit(fit).coef. Ordinary intervals around this refit ignore the selection.
 
     >>> import polarfit as pf
@@ -42,45 +47,71 @@ def relaxed_fit(fit: Fit) -> Fit:
     """
     require_fit(fit)
     form, face = fit.problem.program.form, fit.solution.witness().face
-    rows = face.rows.tocsr()[face.compliance == 0] @ form.M
+    rows = face.rows.tocsr()[face.compliance == 0][:, : form.C.dim]  # the loss and the constraints have the others
+    rows = rows[np.diff(rows.indptr) > 0] @ form.M
     lowered = Lowered(form.dim, Triplets.of(rows), (Intervals.free(rows.shape[0]),), True)
     K = FromLowered(lowered, f"<the face of {fit.problem.K!r}>") if rows.shape[0] else Ball(form.dim, radius=0)
     return problem_of(fit).replace(K=access.marked(K, "relaxed_fit took its model from y"), ridge=0).solve(0)
 
 
+def _in_proportion(problem: Problem, rows: Array, rng: np.random.Generator) -> Array:
+    """The rows in a random order in which dealing them out keeps the proportions of classes and events."""
+    rows, kinds = rng.permutation(rows), problem.loss.strata
+    return rows if kinds is None else rows[np.argsort(kinds[rows], kind="stable")]
+
+
 def _half(problem: Problem, rng: np.random.Generator) -> tuple[Array, Array]:
-    """A random half of the rows that carry weight, and the others. Classes and events keep their proportions."""
-    rows = rng.permutation(np.flatnonzero(problem.loss.weights))
-    if (kinds := problem.loss.strata) is not None:
-        rows = rows[np.argsort(kinds[rows], kind="stable")]
+    """A random half of the rows that carry weight, and the others."""
+    rows = _in_proportion(problem, np.flatnonzero(problem.loss.weights), rng)
     return np.sort(rows[1::2]), np.sort(rows[::2])
 
 
 def _selected(fit: Fit) -> Array:
-    return np.count_nonzero(fit.problem.program.coefficients(fit.solution.x).reshape(fit.problem.p, -1), axis=1) > 0
+    coef, toward = fit.problem.program.coefficients(fit.solution.x), fit.problem.toward
+    return (coef != (0 if toward is None else toward)).reshape(fit.problem.p, -1).any(axis=1)
 
 
-def _split_p_values(problem: Problem, lam: float | None, rng: np.random.Generator) -> Array:
-    first, second = _half(problem, rng)
-    half, ratio = on_rows(problem, first)
-    folds = [(np.setdiff1d(first, test), test) for test in np.array_split(rng.permutation(first), 5)]
-    fit = (
-        tune(half, lams=30, cv=folds if half.n == problem.n else 5, rng=rng).fit
-        if lam is None
-        else half.solve(ratio * lam)
-    )
-    rest = problem.replace(rows=second, ridge=0).program.without_level()
-    sizes = np.abs(half.program.absolute(fit.solution.x[: problem.p])) * half.program.design.norms
-    picks = np.argsort(-sizes)[: min(np.count_nonzero(sizes), max(rest.n - 2 - rest.intercept, 0))]
+def _t_tests(rest: Program, ranked: Array) -> tuple[Array, Array]:
+    """As many of the ranked variables as the rows can test, and their p-values."""
+    picks = ranked[: max(rest.n - 2 - rest.intercept, 0)]
     X, y = rest.least_squares_data("multi_split", columns=picks)
     left, values, right = np.linalg.svd(X / np.maximum(np.linalg.norm(X, axis=0), 1e-300), full_matrices=False)
-    kept, p_values = values > 1e-10, np.ones(problem.p)
+    kept, p_values = values > 1e-10, np.ones(len(picks))
     freedom, inverse = rest.observations - rest.intercept - kept.sum(), right[kept].T / values[kept]
     noise = np.linalg.norm(y - left[:, kept] @ (y @ left[:, kept])) / np.sqrt(freedom)
     # A coefficient that collinearity leaves undetermined gets no test.
     estimable = (np.sum(right[kept] ** 2, axis=0) > 1 - 1e-9) & (noise > 0)
     t = inverse[estimable] @ (y @ left[:, kept]) / (noise * np.linalg.norm(inverse[estimable], axis=1))
-    p_values[picks[estimable]] = np.minimum(2 * len(picks) * stdtr(freedom, -np.abs(t)), 1)
+    p_values[estimable] = 2 * stdtr(freedom, -np.abs(t))
+    return picks, p_values
+
+
+def _wald_tests(rest: Program, ranked: Array) -> tuple[Array, Array]:
+    """The same under a likelihood. Variables that separate the responses get no test."""
+    picks = ranked[: int(likelihood.events(rest.loss) // likelihood.LEAST_EVENTS)]
+    p_values = np.ones(len(picks))
+    if len(picks) and (best := likelihood.maximized(Refit.on_columns(rest, picks, np.zeros(rest.objective.size)))):
+        estimable = np.sum(best.inverse.null[: len(picks)] ** 2, axis=1) < 1e-9
+        z = best.x[picks[estimable]] / best.errors[picks[estimable]] / np.sqrt(likelihood.dispersion(best))
+        p_values[estimable] = 2 * ndtr(-np.abs(z))
+    return picks, p_values
+
+
+def _split_p_values(problem: Problem, lam: float | None, rng: np.random.Generator) -> Array:
+    first, second = _half(problem, rng)
+    half, ratio = on_rows(problem, first)
+    dealt = _in_proportion(problem, first, rng)
+    folds = [(np.setdiff1d(first, dealt[fold::5]), dealt[fold::5]) for fold in range(5)]
+    fit = (
+        tune(half, lams=30, cv=folds if half.n == problem.n else 5, rng=rng).fit
+        if lam is None
+        else half.solve(ratio * lam)
+    )
+    rest = problem.replace(rows=second, ridge=0, constraints=None).program.without_level()
+    sizes = np.abs(half.program.absolute(fit.solution.x[: problem.p])) * half.program.design.norms
+    ranked, p_values = np.argsort(-sizes)[: np.count_nonzero(sizes)], np.ones(problem.p)
+    picks, found = (_t_tests if problem.loss.is_quadratic else _wald_tests)(rest, ranked)
+    p_values[picks] = np.minimum(len(picks) * found, 1)
     return p_values
 
 
@@ -94,10 +125,12 @@ def combine_splits(p_values: Array, least_share: float = 0.05) -> Array:
 def multi_split(
     problem: Problem, lam: float | None = None, splits: int = 50, rng: Any = None, n_jobs: int | None = None
 ) -> pd.DataFrame:
-    """P-values by multiple sample splitting (Meinshausen, Meier and Buehlmann, 2009), for the squared loss.
+    """P-values by multiple sample splitting (Meinshausen, Meier and Buehlmann, 2009).
 
     Each split selects on one half, at `lam` rescaled to it or else by cross-validation, and tests by least
     squares on the other. The p-values control the family-wise error if the selections hold the true support.
+    The logistic, Poisson and Cox losses use Wald tests, which are asymptotic, of at most one variable for every
+    five events in the half.
 
     >>> import polarfit as pf
     >>> X = np.random.default_rng(0).normal(size=(60, 4))
@@ -107,16 +140,26 @@ def multi_split(
     """
     require_fixed_model(problem, "multi_split")
     if phrase := source(lam):
-        raise ValueError(f"{phrase}, which voids multi_split; leave lam out, and each split tunes its own")
-    if not problem.program.is_least_squares:
-        raise ValueError("multi_split assumes the squared loss with one response; stability_selection takes any loss")
+        raise ValueError(
+            f"{phrase}, which voids multi_split; leave lam out, and each split tunes its own, or use fission_intervals"
+        )
+    allowed, least = ("toward", "ridge_matrix", "constraints"), 2 * likelihood.LEAST_EVENTS
+    if problem.program.is_least_squares:
+        problem.program.require_plain("multi_split", allowed)
+    else:
+        likelihood.require_likelihood(problem, "multi_split", allow=allowed)
+        if (events := likelihood.events(problem.loss)) < least:
+            raise ValueError(f"multi_split is asymptotic, and needs at least {least} events, but there are {events:g}")
     if observations(problem) < 10:
         raise ValueError(f"multi_split needs at least 10 observations, but there are {observations(problem)}")
     job = partial(_split_p_values, problem, None if lam is None else as_scale(lam, "lam"))
     p_values = np.array(run_random_jobs(job, as_count(splits, "splits"), rng, n_jobs, "splits"))
-    return pd.DataFrame(
-        {"variable": names(problem.axes.variables, np.arange(problem.p)), "p_value": combine_splits(p_values)}
+    columns = {"variable": names(problem.axes.variables, np.arange(problem.p)), "p_value": combine_splits(p_values)}
+    covers = (
+        f"each p-value tests whether its coefficient is {'0' if problem.toward is None else 'that of toward'} in the "
+        "full model, with control of the family-wise error, if the selections hold the true support"
     )
+    return stated(columns, "conservative" if problem.loss.is_quadratic else "asymptotic", covers)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,7 +6,8 @@ from numpy.typing import ArrayLike
 from scipy import linalg
 from scipy.special import chdtrc, expit
 
-from polarfit.inference.selection.covariance import lasso_data
+from polarfit.inference.selection.lasso import lasso_data
+from polarfit.inference.selection.table import stated
 from polarfit.inference.selection.truncated import tail_log_odds
 from polarfit.penalties.arrays import Array, as_array, as_count, as_scale
 from polarfit.problems.data.tables import names
@@ -65,7 +66,9 @@ def spacing_test(problem: Problem, sigma: float, steps: int | None = None) -> pd
         along = _sweep(X, j)[1]
         slopes, previous = slopes + room[j] / along[j] * along, lam
     lams, p_values = np.reshape(rows, (-1, 2)).T
-    return pd.DataFrame({"variable": names(problem.axes.variables, variables), "lam": lams, "p_value": p_values})
+    columns = {"variable": names(problem.axes.variables, variables), "lam": lams, "p_value": p_values}
+    covers = "each p-value tests whether its variable's coefficient is 0 in the model of the variables so far"
+    return stated(columns, "conservative", covers)
 
 
 def forward_stepwise(problem: Problem, sigma: float, steps: int | None = None) -> pd.DataFrame:
@@ -79,6 +82,7 @@ def forward_stepwise(problem: Problem, sigma: float, steps: int | None = None) -
        variable  statistic  invalid_p_value
     0         1        4.0           0.0455
     1         0        1.0           0.3173
+    Invalid: the p-values ignore the search.
     """
     sigma, (X, y, norms) = as_scale(sigma, "sigma", positive=True), _plain_lasso(problem, "forward_stepwise")
     variables, drops = [], []
@@ -89,7 +93,7 @@ def forward_stepwise(problem: Problem, sigma: float, steps: int | None = None) -
         variables.append(int(np.argmax(np.divide(np.abs(y @ X), lengths, out=-np.ones(len(norms)), where=usable))))
         drops.append((_sweep(X, variables[-1])[0] @ y / sigma) ** 2)
     columns = {"variable": names(problem.axes.variables, variables), "statistic": drops}
-    return pd.DataFrame(columns | {"invalid_p_value": chdtrc(1, drops)})
+    return stated(columns | {"invalid_p_value": chdtrc(1, drops)}, "invalid", "the p-values ignore the search")
 
 
 def forward_stop(p_values: ArrayLike, alpha: float = 0.1) -> int:

@@ -46,7 +46,7 @@ def test_estimated_sigma_and_steps():
         ({"K": pf.lasso(6)}, "sigma cannot be estimated"),
         ({"K": pf.Ball(6)}, "kac_rice_test"),
         ({"K": pf.lasso(6), "ridge": 1}, "standardize=True"),
-        ({"K": pf.lasso(6), "loss": "logistic"}, "squared loss"),
+        ({"K": pf.lasso(6), "loss": pf.huber(1)}, "huber"),
     ],
 )
 def test_refusals(options, message):

@@ -10,8 +10,7 @@ from scipy.special import expit
 
 import polarfit as pf
 from polarfit.inference.selection.resampling import combine_splits
-from polarfit.inference.selection.selective import mean_at_tail
-from polarfit.inference.selection.truncated import tail_log_odds
+from polarfit.inference.selection.truncated import Law, tail_log_odds
 
 CALIBRATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "calibration.py"))
 ROOT = np.linalg.cholesky([[1, 1.5], [1.5, 4]])
@@ -91,7 +90,7 @@ def test_spacing_on_orthonormal_columns():
 def test_truncated_normal_check_values():
     assert expit(tail_log_odds(2.5, 0.5, np.inf)) == pytest.approx(0.272951, abs=1e-6)
     assert expit(tail_log_odds(40, 0.1, np.inf)) == pytest.approx(0.0183615, abs=1e-7)
-    assert [2.5 + mean_at_tail(0.5, np.inf, tail) for tail in (0.05, 0.95)] == pytest.approx(
+    assert [2.5 + Law([(0, 0.5)], [(0, np.inf)]).mean_at_tail(tail) for tail in (0.05, 0.95)] == pytest.approx(
         [-3.57869, 3.94064], abs=1e-5
     )
 
