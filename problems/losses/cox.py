@@ -195,10 +195,10 @@ class Cox(Loss):
         from polarfit.problems.losses import cox_kernels
 
         sets, (shares, strengths) = self.sets, self._curvature(eta)
-        roots, columns = np.sqrt(np.bincount(sets.twins, strengths)), np.array(dense(changes).T, float, order="C")
-        whitened = np.zeros((max(len(self.y), len(roots)), len(columns)))
+        roots, columns = np.sqrt(np.bincount(sets.twins, strengths)), np.ascontiguousarray(dense(changes).T, float)
+        whitened = np.zeros((len(columns), max(len(self.y), len(roots))))
         cox_kernels.whiten(sets.left, sets.right, shares, roots, sets.rows, columns, whitened)
-        return whitened
+        return whitened.T
 
     def near_edge(self, eta: Array) -> bool:
         return bool(np.ptp(eta[self.sets.rows, 0] + self._offsets) > _WIDE_SPREAD)

@@ -5,8 +5,8 @@ import numpy as np
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.compiling import compiled
 
-# This many columns are whitened together, so that the loop over them vectorizes.
-_TILE = 16
+# This many columns are whitened together, since each step of one waits for the step before.
+_TILE = 4
 
 
 @compiled
@@ -73,23 +73,22 @@ def hessian_product(left: Array, right: Array, shares: Array, strengths: Array, 
 
 @compiled
 def whiten(left: Array, right: Array, shares: Array, roots: Array, rows: Array, columns: Array, out: Array) -> None:
-    """Row k of `out` is roots[k] times the difference of the means on the two sides of sum k."""
-    base = len(rows) + 1
-    means = np.zeros((base + len(roots), min(_TILE, len(columns))))
+    """For each of the columns, entry k of `out` is roots[k] times the difference of its means on the sides of sum k."""
+    base, last = len(rows) + 1, len(columns) - 1
+    means = np.zeros((base + len(roots), _TILE))
     for first in range(0, len(columns), _TILE):
-        width = min(_TILE, len(columns) - first)
-        for j in range(width):
-            for i in range(len(rows)):
-                means[i, j] = columns[first + j, rows[i]]
+        for i in range(len(rows)):
+            for j in range(_TILE):
+                means[i, j] = columns[np.uint64(min(first + j, last)), np.uint64(rows[i])]
         for k in range(len(roots)):
             # Starting from the heavier side keeps a constant exact, and a huge entry with no risk harmless.
             swap = shares[k, 1] > shares[k, 0]
             heavy, light = (right[k], left[k]) if swap else (left[k], right[k])
             share, root = (shares[k, 0], roots[k]) if swap else (shares[k, 1], -roots[k])
-            for j in range(width):
+            for j in range(_TILE):
                 gap = means[light, j] - means[heavy, j]
-                means[base + k, j] = means[heavy, j] + share * gap
-                out[k, np.uint64(first + j)] = root * gap
+                means[np.uint64(base + k), j] = means[heavy, j] + share * gap
+                out[np.uint64(min(first + j, last)), k] = root * gap
 
 
 @compiled
