@@ -161,13 +161,16 @@ class Cox(Loss):
         return self._for_events(self.sets.by_stage(np.log(self.sets.deaths)[self.sets.stage]))
 
     def held_out_deviance(self, eta: Array, train: Array, test: Array) -> float:
+        return self.held_out(train, test)(eta)
+
+    def held_out(self, train: Array, test: Array) -> Callable[[Array], float]:
         """What the test rows add to the training rows' deviance (Verweij and van Houwelingen)."""
-        parts = [
+        both, alone = [
             self.on(self.y, self.weights * np.bincount(rows, minlength=len(self.y)), self.offset)
             for rows in (np.r_[train, test], train)
         ]
-        with_test, without = (loss.deviances(eta).sum() for loss in parts)
-        return float(with_test - without)
+        saturated = both.saturated_terms().sum() - alone.saturated_terms().sum()
+        return lambda eta: float(2 * (both.value(eta) - alone.value(eta) - saturated))
 
     def residual(self, eta: Array) -> Array:
         return self.events[:, None] - self.variance(eta)
