@@ -18,7 +18,7 @@ from polarfit.penalties.sets.display import brief
 # Simulations build the same small set thousands of times, and sets are immutable.
 @lru_cache(maxsize=4)
 def _plain_lasso(p: int) -> ConvexSet:
-    return Named(Box(-np.ones(p), np.ones(p)), "lasso", [str(p)], r"\|#\|_1")
+    return Named(Box(-np.ones(p), np.ones(p)), "lasso", [str(p)])
 
 
 def lasso(p: int, weights: Any = None) -> ConvexSet:
@@ -35,7 +35,7 @@ def lasso(p: int, weights: Any = None) -> ConvexSet:
     if named := by_name(partial(lasso, p), "lasso", p, weights=Along(flat(weights), default=1.0)):
         return named
     bounds = as_weights(weights, "weights", p)
-    return Named(Box(-bounds, bounds), "lasso", [str(p), f"weights={brief(bounds)}"], r"\sum_j w_j |#_j|")
+    return Named(Box(-bounds, bounds), "lasso", [str(p), f"weights={brief(bounds)}"])
 
 
 class _AdaptiveLasso(Named):
@@ -91,7 +91,7 @@ def sign_constraints(signs: ArrayLike) -> ConvexSet:
     if not np.isin(signs, (-1, 0, 1)).all():
         raise ValueError("each of signs must be 1, -1 or 0")
     K = Box(np.where(signs > 0, -np.inf, 0), np.where(signs < 0, np.inf, 0))
-    return Named(K, "sign_constraints", [brief(signs)], r"\iota(s_j #_j \ge 0)")
+    return Named(K, "sign_constraints", [brief(signs)])
 
 
 def nonnegative(p: int) -> ConvexSet:
@@ -100,7 +100,7 @@ def nonnegative(p: int) -> ConvexSet:
     >>> (lasso(2) + nonnegative(2)).prox([3, -3]).round(12)
     array([2., 0.])
     """
-    return Named(sign_constraints(np.ones(as_count(p, "p"))), "nonnegative", [str(p)], r"\iota(# \ge 0)")
+    return Named(sign_constraints(np.ones(as_count(p, "p"))), "nonnegative", [str(p)])
 
 
 def nuclear_norm(shape: tuple[int, int]) -> ConvexSet:

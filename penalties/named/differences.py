@@ -31,7 +31,19 @@ from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.by_name import Along, ByName, by_name, is_named, per_term, positions
 from polarfit.penalties.sets.decompositions import FromLowered
 from polarfit.penalties.sets.display import brief
-from polarfit.penalties.sets.structure import Chain, LinearTrend, Structure
+from polarfit.penalties.sets.structure import Chain, CurvedTrend, LinearTrend, Structure
+from polarfit.penalties.sets.symbolic.formula import say
+from polarfit.penalties.sets.symbolic.notation import shown
+from polarfit.penalties.sets.symbolic.pieces import Term
+
+_FIRST_DIFFERENCES = say(
+    "the first differences, {}. So {}, with 0 beyond the ends: {} holds the partial sums of {}",
+    shown("(D b)_j = b_{j+1} - b_j"),
+    shown("(D'v)_j = v_{j-1} - v_j", r"(D^\top v)_j = v_{j-1} - v_j"),
+    shown("-v"),
+    shown("D'v", r"D^\top v"),
+)
+_PIXELS = say("the differences of neighbouring pixels")
 
 
 def _incidence(tails: Array, heads: Array, dim: int) -> Matrix:
@@ -59,13 +71,16 @@ class _Differences(ConvexSet):
         interval: tuple[float, float] = (-1, 1),
     ) -> None:
         self.dim, self._build, self._interval = dim, build, interval
-        self.structure = structure if dim > 1 + isinstance(structure, LinearTrend) else None
+        self.structure = structure if dim > 1 else None
 
     def _lower(self) -> Lowered:
         D = self._build()
         if not D.shape[0]:
             return Ball(self.dim, radius=0)._lower()
         return Lowered(self.dim, Triplets.of(D), (Intervals.repeat(*self._interval, D.shape[0]),), True)
+
+    def _terms(self) -> list[Term]:
+        return _rows_between(*self._interval, self._build())._terms()
 
 
 def _chain(p: int, lower: float, upper: float) -> ConvexSet:
@@ -95,10 +110,10 @@ def generalized_lasso(D: Any, weights: ArrayLike | None = None) -> ConvexSet:
         return named
     D = as_matrix(D, "D")
     if weights is None:
-        return Named(_rows_between(-1.0, 1.0, D), "generalized_lasso", [brief(D)], r"\|D #\|_1")
+        return Named(_rows_between(-1.0, 1.0, D), "generalized_lasso", [brief(D)])
     bounds = as_weights(weights, "weights", D.shape[0])
     arguments = [brief(D), f"weights={brief(bounds)}"]
-    return Named(_rows_between(-bounds, bounds, D), "generalized_lasso", arguments, r"\sum_i w_i |D #|_i")
+    return Named(_rows_between(-bounds, bounds, D), "generalized_lasso", arguments)
 
 
 def fused_lasso(p: int) -> ConvexSet:
@@ -107,7 +122,7 @@ def fused_lasso(p: int) -> ConvexSet:
     >>> fused_lasso(3).support([1, 1, 4])
     3.0
     """
-    return Named(_chain(p, -1.0, 1.0), "fused_lasso", [str(p)], r"\sum_j |#_{j+1} - #_j|")
+    return Named(_chain(p, -1.0, 1.0), "fused_lasso", [str(p)], _FIRST_DIFFERENCES)
 
 
 def trend_filter(p: int, order: int = 1, positions: ArrayLike | None = None) -> ConvexSet:
@@ -125,10 +140,12 @@ def trend_filter(p: int, order: int = 1, positions: ArrayLike | None = None) -> 
     x = np.arange(p, dtype=float) if positions is None else as_vector(positions, "positions", p)
     if (np.diff(x) <= 0).any():
         raise ValueError("positions must be strictly increasing: sort the data, and merge repeated positions")
-    structure = Chain(-1.0, 1.0) if order == 0 else LinearTrend(x) if order == 1 else None
-    K = _Differences(p, partial(_divided_differences, x, order), structure)
+    structure = Chain(-1.0, 1.0) if order == 0 else LinearTrend(x) if order == 1 else CurvedTrend(x, order)
+    K = _Differences(p, partial(_divided_differences, x, order), structure if p > order + 1 else None)
     arguments = [str(p), f"order={order}", f"positions={brief(x)}" * (positions is not None)]
-    return Named(K, "trend_filter", arguments, rf"\|D^{{({order + 1})}} #\|_1")
+    return Named(
+        K, "trend_filter", arguments, say(f"the {'divided ' * (positions is not None)}differences of order {order + 1}")
+    )
 
 
 def _graph_by_name(pairs: Array, weights: Array | None, columns: pd.Index) -> ConvexSet:
@@ -169,7 +186,7 @@ def graph_fused_lasso(edges: Any, dim: int | None = None, weights: Any = None) -
         f"dim={dim}",
         "" if weights is None else f"weights={brief(np.asarray(weights))}",
     ]
-    return Named(K, "graph_fused_lasso", arguments, r"\sum_{(i, j)} w_{ij} |#_i - #_j|")
+    return Named(K, "graph_fused_lasso", arguments, say("the differences across the edges"))
 
 
 def total_variation(shape: tuple[int, ...], isotropic: bool = False) -> ConvexSet:
@@ -188,10 +205,10 @@ def total_variation(shape: tuple[int, ...], isotropic: bool = False) -> ConvexSe
     D = _incidence(tails[order], heads[order], pixels.size)
     if not (isotropic and len(tails)):
         K = _rows_between(-1.0, 1.0, D)
-        return Named(K, "total_variation", [str(shape)], r"\sum_i \|(\nabla #)_i\|_1")
+        return Named(K, "total_variation", [str(shape)], _PIXELS)
     sizes = np.unique(tails, return_counts=True)[1]
     K = ball_product(sizes, np.ones(len(sizes))).compose(D)
-    return Named(K, "total_variation", [str(shape), "isotropic=True"], r"\sum_i \|(\nabla #)_i\|_2")
+    return Named(K, "total_variation", [str(shape), "isotropic=True"], _PIXELS)
 
 
 def isotonic(p: int, increasing: bool = True) -> ConvexSet:
@@ -202,8 +219,7 @@ def isotonic(p: int, increasing: bool = True) -> ConvexSet:
     """
     increasing = as_flag(increasing, "increasing")
     K = _chain(p, -np.inf, 0.0) if increasing else _chain(p, 0.0, np.inf)
-    formula = r"\iota(#_j \le #_{j+1})" if increasing else r"\iota(#_j \ge #_{j+1})"
-    return Named(K, "isotonic", [str(p), "increasing=False" * (not increasing)], formula)
+    return Named(K, "isotonic", [str(p), "increasing=False" * (not increasing)], _FIRST_DIFFERENCES)
 
 
 def nearly_isotonic(p: int) -> ConvexSet:
@@ -212,7 +228,7 @@ def nearly_isotonic(p: int) -> ConvexSet:
     >>> nearly_isotonic(3).support([1, 4, 2])
     2.0
     """
-    return Named(_chain(p, -1.0, 0.0), "nearly_isotonic", [str(p)], r"\sum_j (#_j - #_{j+1})_+")
+    return Named(_chain(p, -1.0, 0.0), "nearly_isotonic", [str(p)], _FIRST_DIFFERENCES)
 
 
 def with_structure(K: FromLowered) -> FromLowered:

@@ -15,9 +15,11 @@ from polarfit.penalties.lowering.balls import lower_balls
 from polarfit.penalties.named.coordinates import lasso
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.base import ConvexSet
-from polarfit.penalties.sets.by_name import Along, ByName, by_name, is_named, per_term, positions
+from polarfit.penalties.sets.by_name import Along, ByName, by_name, is_named, per_term, positions, with_terms
 from polarfit.penalties.sets.decompositions import FromLowered
 from polarfit.penalties.sets.display import brief
+from polarfit.penalties.sets.symbolic.pieces import Term
+from polarfit.penalties.sets.symbolic.simple_sets import Grouping
 
 # The groups are listed entry by entry, which takes seconds at this size. A chain of 4,471 variables reaches it.
 _MOST_MEMBERSHIPS = 10_000_000
@@ -33,6 +35,11 @@ class Groups(NamedTuple):
     weights: Array
     dim: int
     arguments: list[str]
+    names: list[Any]
+
+    @property
+    def symbolic(self) -> Grouping:
+        return Grouping(self.members, self.weights, self.dim, names=self.names)
 
     @property
     def balls(self) -> ConvexSet:
@@ -82,11 +89,11 @@ def read_groups(groups: Any, weights: Any, dim: int | None) -> Groups:
         weights = per_term(weights, pd.Index(list(named), tupleize_cols=False), "weights", "the groups")
         weights = as_weights(weights, "weights", len(members))
         arguments.append(f"weights={brief(weights)}")
-    return Groups(members, weights, dim or len(covered), [*arguments, f"dim={dim}" * (dim is not None)])
+    return Groups(members, weights, dim or len(covered), [*arguments, f"dim={dim}" * (dim is not None)], list(named))
 
 
 def _with_positions(build: Callable[..., ConvexSet], groups: dict[Any, list[Any]], columns: pd.Index) -> ConvexSet:
-    return build({name: positions(columns, members) for name, members in groups.items()})
+    return build({name: positions(columns, with_terms(columns, members)[0]) for name, members in groups.items()})
 
 
 def _by_name(function: Callable[..., ConvexSet], groups: Any, dim: int | None, **options: Any) -> ConvexSet | None:
@@ -117,8 +124,12 @@ def group_lasso(groups: Any, weights: Any = None, dim: int | None = None) -> Con
     """
     if named := _by_name(group_lasso, groups, dim, weights=weights):
         return named
-    found = read_groups(groups, weights, dim)
-    return Named(found.balls.compose(found.stacking), "group_lasso", found.arguments, r"\sum_g w_g \|#_g\|_2")
+    return _summed(read_groups(groups, weights, dim))
+
+
+def _summed(groups: Groups) -> ConvexSet:
+    terms = [Term(groups.symbolic.summed, groups.dim)]
+    return Named(groups.balls.compose(groups.stacking), "group_lasso", groups.arguments, terms=terms)
 
 
 def _rows_by_name(shape: tuple[int, int], weights: Along, columns: pd.Index) -> ConvexSet:
@@ -139,7 +150,7 @@ def row_groups(shape: tuple[int, int], weights: Any = 1.0) -> ConvexSet:
         return ByName(partial(_rows_by_name, (rows, columns), along), rows * columns, "row_groups")
     radii = as_weights(weights, "weights", rows)
     arguments = [str((rows, columns)), f"weights={brief(radii)}" * bool((radii != 1).any())]
-    return Named(ball_product(np.full(rows, columns), radii), "row_groups", arguments, r"\sum_j w_j \|#_{j \cdot}\|_2")
+    return Named(ball_product(np.full(rows, columns), radii), "row_groups", arguments)
 
 
 def sparse_group_lasso(groups: Any, weights: Any = None, dim: int | None = None, l1_weight: float = 1.0) -> ConvexSet:
@@ -151,7 +162,7 @@ def sparse_group_lasso(groups: Any, weights: Any = None, dim: int | None = None,
     if named := _by_name(sparse_group_lasso, groups, dim, weights=weights, l1_weight=l1_weight):
         return named
     found, l1_weight = read_groups(groups, weights, dim), as_scale(l1_weight, "l1_weight")
-    K = group_lasso(found.members, found.weights, found.dim) + l1_weight * lasso(found.dim)
+    K = _summed(found) + l1_weight * lasso(found.dim)
     return Named(K, "sparse_group_lasso", [*found.arguments, f"l1_weight={l1_weight:g}"])
 
 
@@ -160,9 +171,13 @@ class _LatentGroups(Named):
         self._members = groups.members
         loose = np.setdiff1d(np.arange(groups.dim), np.concatenate(groups.members))
         if len(loose):
-            groups = groups._replace(members=[*groups.members, loose], weights=np.append(groups.weights, 0))
-        formula = r"\min_{\sum_g z_g = #} \sum_g w_g \|z_g\|_2"
-        super().__init__(groups.balls.preimage(groups.stacking), "latent_group_lasso", groups.arguments, formula)
+            groups = groups._replace(
+                members=[*groups.members, loose],
+                weights=np.append(groups.weights, 0),
+                names=[*groups.names, len(groups.names)],
+            )
+        terms = [Term(groups.symbolic.latent, groups.dim)]
+        super().__init__(groups.balls.preimage(groups.stacking), "latent_group_lasso", groups.arguments, terms=terms)
 
     def _parts(self, b: Array, hidden: Array) -> list[Array]:
         pieces = np.split(hidden, np.cumsum([len(group) for group in self._members]))

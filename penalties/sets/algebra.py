@@ -15,15 +15,15 @@ from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.lowering.presolve import presolve
 from polarfit.penalties.provenance import source
 from polarfit.penalties.sets.base import ConvexSet
-from polarfit.penalties.sets.display import latex_number, listing
+from polarfit.penalties.sets.display import listing
+from polarfit.penalties.sets.symbolic import notation as nt
+from polarfit.penalties.sets.symbolic.formula import ZERO, Formula, Sentence, added, say
+from polarfit.penalties.sets.symbolic.pieces import Board, Linear, Piece, Term, attained, side_by_side, together
+from polarfit.penalties.sets.symbolic.simple_sets import Grouping, consecutive
 
 
 def operand(K: ConvexSet, precedence: int) -> str:
     return repr(K) if K._precedence >= precedence else f"({K!r})"
-
-
-def latex_operand(K: ConvexSet, precedence: int) -> str:
-    return K._latex() if K._precedence >= precedence else rf"\left({K._latex()}\right)"
 
 
 class Combination(ConvexSet):
@@ -67,18 +67,15 @@ class Combination(ConvexSet):
     def _lower_operands(self) -> list[Lowered]:
         return [K._lower() for K in self.operands]
 
-    def _latex_supports(self, separator: str, argument: str, numbered: bool = False) -> str:
-        def show(index: int) -> str:
-            return self.operands[index]._latex_support(f"{argument}_{{{index + 1}}}" if numbered else argument)
-
-        return listing(range(len(self.operands)), show, separator, r"\cdots")
-
 
 class Sum(Combination):
     _action, _precedence = "add", 1
 
     def _lower(self) -> Lowered:
         return Lowered.combine(self._lower_operands(), side_by_side=False)
+
+    def _terms(self) -> list[Term]:
+        return [term for K in self.operands for term in K._terms()]
 
     def _parts(self, b: Array, hidden: Array) -> list[Array] | None:
         ends = np.cumsum([part.hidden for part in self._lower_operands()])
@@ -89,12 +86,6 @@ class Sum(Combination):
     def __repr__(self) -> str:
         return listing(self.operands, lambda K: operand(K, 1), " + ")
 
-    def _latex(self) -> str:
-        return listing(self.operands, lambda K: latex_operand(K, 1), " + ", r"\cdots")
-
-    def _latex_support(self, b: str) -> str:
-        return self._latex_supports(" + ", b)
-
 
 class Product(Combination):
     _action, _same_dimension = "take the product of", False
@@ -102,15 +93,15 @@ class Product(Combination):
     def _lower(self) -> Lowered:
         return Lowered.combine(self._lower_operands(), side_by_side=True)
 
+    def _terms(self) -> list[Term]:
+        orders = {K._ball and K._ball[0] for K in self.operands}
+        if len(self.operands) == 1 or len(orders) > 1 or not (q := orders.pop()):
+            return side_by_side([(K.dim, K._terms()) for K in self.operands])
+        sizes, radii = map(np.array, zip(*[(K.dim, K._ball[1]) for K in self.operands if K._ball]))
+        return [Term(Grouping(consecutive(sizes), radii, self.dim, q).summed, self.dim)]
+
     def __repr__(self) -> str:
         return f"product({listing(self.operands, repr, ', ')})"
-
-    def _latex(self) -> str:
-        factors = listing(self.operands, lambda K: latex_operand(K, 2), r" \times ", r"\cdots")
-        return rf"\left({factors}\right)"
-
-    def _latex_support(self, b: str) -> str:
-        return self._latex_supports(" + ", f"({b})" if len(b) > 1 else b, numbered=True)
 
 
 class Intersection(Combination):
@@ -123,18 +114,21 @@ class Intersection(Combination):
         parts = Lowered.combine(self._lower_operands(), side_by_side=True)
         return parts.compose(sparse.kron(shares, sparse.eye_array(self.dim), format="csr")).minimized(self.dim)
 
+    def _terms(self) -> list[Term]:
+        return [Term(self._piece, self.dim)]
+
+    def _piece(self, board: Board, b: Formula, u: Formula, t: Formula) -> Piece:
+        meaning = say("the part of the argument that one set of an intersection pays for")
+        parts = [board.variable("x", self.dim, meaning) for _ in self.operands]
+        piece = together([K._derive(board, part, u, t) for K, part in zip(self.operands, parts)])
+        return piece._replace(domain=[nt.equal(b, added(parts)), *piece.domain])
+
     def _parts(self, b: Array, hidden: Array) -> list[Array]:
         others = hidden[: self.dim * (len(self.operands) - 1)].reshape(-1, self.dim)
         return [b - others.sum(axis=0), *others]
 
     def __repr__(self) -> str:
         return listing(self.operands, repr, " & ")
-
-    def _latex(self) -> str:
-        return listing(self.operands, lambda K: latex_operand(K, 2), r" \cap ", r"\cdots")
-
-    def _latex_support(self, b: str) -> str:
-        return rf"\min_{{\sum_i z_i = {b}}} \left({self._latex_supports(' + ', 'z', numbered=True)}\right)"
 
 
 class Hull(Combination):
@@ -143,18 +137,23 @@ class Hull(Combination):
     def _lower(self) -> Lowered:
         return presolve(lower_hull([K.normal_form for K in self.operands]))
 
+    def _terms(self) -> list[Term]:
+        return [Term(self._piece, self.dim)]
+
+    def _piece(self, board: Board, b: Formula, u: Formula, t: Formula) -> Piece:
+        points = [board.multiplier(self.dim) for _ in self.operands]
+        shares = [board.variable("theta", meaning=say("the share of one set in a convex hull")) for _ in points]
+        pieces = [K._derive(board, b, point, share) for K, point, share in zip(self.operands, points, shares)]
+        whole, value = together(pieces), nt.greatest([piece.value for piece in pieces])
+        mixture = [nt.equal(u, added(points)), nt.equal(added(shares), t), *(nt.at_least(own, 0) for own in shares)]
+        idle = [nt.wherever(nt.equal(share, 0), nt.below(piece.value, value)) for share, piece in zip(shares, pieces)]
+        return Piece(value, whole.domain, [*mixture, *whole.membership], [*whole.tight, *idle])
+
     def _supports(self, points: Array) -> Array:
         return np.max([K._supports(points) for K in self.operands], axis=0)
 
     def __repr__(self) -> str:
         return f"hull({listing(self.operands, repr, ', ')})"
-
-    def _latex(self) -> str:
-        sets = listing(self.operands, lambda K: K._latex(), ", ", r"\ldots")
-        return rf"\operatorname{{conv}}\left({sets}\right)"
-
-    def _latex_support(self, b: str) -> str:
-        return rf"\max\left({self._latex_supports(', ', b)}\right)"
 
 
 class _OnSameCoordinates(ConvexSet):
@@ -184,6 +183,13 @@ class Scaled(_OnSameCoordinates):
             return lowered.times(self.number)
         return replace(lowered, factors=tuple(map(recession_cone, lowered.factors)), holds_origin=True)
 
+    def _terms(self) -> list[Term]:
+        return [term._replace(number=self.number * term.number) for term in self.K._terms()]
+
+    @property
+    def _ball(self) -> tuple[float, float] | None:
+        return (self.K._ball[0], self.number * self.K._ball[1]) if self.K._ball and self.number else None
+
     def _supports(self, points: Array) -> Array:
         return self.number * self.K._supports(points) if self.number else super()._supports(points)
 
@@ -196,14 +202,6 @@ class Scaled(_OnSameCoordinates):
     def __repr__(self) -> str:
         return f"{self.number:g} * {operand(self.K, 3)}"
 
-    def _latex(self) -> str:
-        return rf"{latex_number(self.number)}\,{latex_operand(self.K, 3)}"
-
-    def _latex_support(self, b: str) -> str:
-        inner = self.K._latex_support(b)
-        inner = rf"\left({inner}\right)" if " + " in inner or inner[0].isdigit() else inner
-        return rf"{latex_number(self.number)}\,{inner}"
-
 
 class Polar(_OnSameCoordinates):
     def __init__(self, K: ConvexSet) -> None:
@@ -212,25 +210,46 @@ class Polar(_OnSameCoordinates):
     def _lower(self) -> Lowered:
         return lower_greatest_norm(self.K.normal_form) or presolve(lower_polar(self.K.normal_form))
 
+    def _terms(self) -> list[Term]:
+        return [Term(self._piece, self.dim)]
+
+    def _piece(self, board: Board, b: Formula, u: Formula, t: Formula) -> Piece:
+        """The penalty and the membership of K trade places."""
+        level = board.variable("t", meaning=say("a bound on a gauge, which is the penalty of a polar set"))
+        inner = self.K._derive(board, u, b, level)
+        bound = [] if inner.value is ZERO else [nt.at_most(inner.value, t)]
+        domain = [nt.at_least(level, 0), *inner.membership]
+        return Piece(level, domain, [*bound, *inner.domain], attained(b, u, t, level))
+
     def _supports(self, points: Array) -> Array:
         return self.K._gauges(points)
 
     def __repr__(self) -> str:
         return f"{operand(self.K, 3)}.polar()"
 
-    def _latex(self) -> str:
-        return rf"{{{latex_operand(self.K, 3)}}}^\circ"
-
-    def _latex_support(self, b: str) -> str:
-        return rf"\inf\{{t \ge 0 : {b} \in t\,{latex_operand(self.K, 3)}\}}"
-
 
 class Named(_OnSameCoordinates):
-    """A set that prints as the call that built it. In `latex`, # stands for the penalty's argument."""
+    """A set that prints as the call that built it.
 
-    def __init__(self, K: ConvexSet, name: str, arguments: Sequence[str], latex: str | None = None) -> None:
-        self.K, self.dim, self.name, self._arguments, self._formula = K, K.dim, name, tuple(arguments), latex
-        self.structure = K.structure
+    A derivation shows K, with `matrix` as the meaning of its matrix, or else the `terms` of a plainer spelling.
+    """
+
+    def __init__(
+        self,
+        K: ConvexSet,
+        name: str,
+        arguments: Sequence[str],
+        matrix: Sentence | None = None,
+        terms: list[Term] | None = None,
+    ) -> None:
+        self.K, self.dim, self.name, self._arguments = K, K.dim, name, tuple(arguments)
+        self.structure, self._matrix, self._spelling = K.structure, matrix, terms
+
+    def _terms(self) -> list[Term]:
+        first, *others = self._spelling or self.K._terms()
+        if self._matrix and first.maps and isinstance(first.maps[0], Linear):
+            first = first._replace(maps=(first.maps[0]._replace(meaning=self._matrix), *first.maps[1:]))
+        return [first, *others]
 
     def _lower(self) -> Lowered:
         return self.K._lower()
@@ -240,14 +259,6 @@ class Named(_OnSameCoordinates):
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(filter(None, self._arguments))})"
-
-    def _latex(self) -> str:
-        return rf"K_{{\text{{{self.name.replace('_', ' ')}}}}}"
-
-    def _latex_support(self, b: str) -> str:
-        if self._formula is None:
-            return self.K._latex_support(b)
-        return self._formula.replace("#", b if len(b) == 1 else f"({b})")
 
 
 def product(*sets: ConvexSet) -> ConvexSet:

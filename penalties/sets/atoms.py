@@ -15,7 +15,9 @@ from polarfit.penalties.lowering.balls import ball_factor, dual_order
 from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.by_name import Along, by_name
-from polarfit.penalties.sets.display import brief, latex_number
+from polarfit.penalties.sets.display import brief
+from polarfit.penalties.sets.symbolic.normal_forms import factor_terms
+from polarfit.penalties.sets.symbolic.pieces import Term
 
 
 class _Leaf(ConvexSet):
@@ -24,13 +26,14 @@ class _Leaf(ConvexSet):
     def _lower(self) -> Lowered:
         return Lowered.of(self._factor)
 
-
-def _times(radius: float) -> str:
-    return "" if radius == 1 else latex_number(radius) + r"\,"
+    def _terms(self) -> list[Term]:
+        return factor_terms(self._factor)
 
 
 class Box(_Leaf):
     """The set lower <= u <= upper, with h(b) = sum_j max(lower_j b_j, upper_j b_j). Bounds may be infinite.
+
+    The box holds the dual variable u, and so it is a penalty on b. To bound b itself, use `bounds`.
 
     >>> Box([-1, 0], [1, 2]).support([-3, 1])
     5.0
@@ -57,14 +60,6 @@ class Box(_Leaf):
     def __repr__(self) -> str:
         return f"Box({brief(self.lower)}, {brief(self.upper)})"
 
-    def _latex(self) -> str:
-        if (self.lower == self.lower[0]).all() and (self.upper == self.upper[0]).all():
-            return f"[{latex_number(self.lower[0])}, {latex_number(self.upper[0])}]^{{{self.dim}}}"
-        return r"\prod_j [\ell_j, u_j]"
-
-    def _latex_support(self, b: str) -> str:
-        return rf"\sum_j \max(\ell_j [{b}]_j, u_j [{b}]_j)"
-
 
 class Ball(_Leaf):
     """The set ||u||_q <= radius, with h(b) = radius * ||b||_p, where 1/p + 1/q = 1.
@@ -83,17 +78,15 @@ class Ball(_Leaf):
         else:
             self._factor = ball_factor(np.array([self.dim]), self.q, np.array([self.radius]))
 
+    @property
+    def _ball(self) -> tuple[float, float]:
+        return self.q, self.radius
+
     def polar(self) -> ConvexSet:
         return Ball(self.dim, dual_order(self.q), 1 / self.radius if self.radius else np.inf)._marked(self._mark)
 
     def __repr__(self) -> str:
         return f"Ball({self.dim}{f', q={self.q:g}' * (self.q != 2)}{f', radius={self.radius:g}' * (self.radius != 1)})"
-
-    def _latex(self) -> str:
-        return f"{_times(self.radius)}B_{{{latex_number(self.q)}}}^{{{self.dim}}}"
-
-    def _latex_support(self, b: str) -> str:
-        return rf"{_times(self.radius)}\|{b}\|_{{{latex_number(dual_order(self.q))}}}"
 
 
 class SpectralBall(_Leaf):
@@ -111,12 +104,6 @@ class SpectralBall(_Leaf):
     def __repr__(self) -> str:
         return f"SpectralBall({self.shape})"
 
-    def _latex(self) -> str:
-        return rf"B_{{\mathrm{{op}}}}^{{{self.shape[0]} \times {self.shape[1]}}}"
-
-    def _latex_support(self, b: str) -> str:
-        return rf"\|{b}\|_*"
-
 
 class Permutahedron(_Leaf):
     """The hull of all signed permutations of the weights. h(b) pairs the largest weight with the largest magnitude.
@@ -133,21 +120,12 @@ class Permutahedron(_Leaf):
     def __repr__(self) -> str:
         return f"Permutahedron({brief(self.weights)})"
 
-    def _latex(self) -> str:
-        return r"\operatorname{conv}\{\pm w_\pi\}"
-
-    def _latex_support(self, b: str) -> str:
-        return rf"\sum_j w_j |{b}|_{{(j)}}"
-
 
 class _Cone(_Leaf):
     _size: int
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._size})"
-
-    def _latex_support(self, b: str) -> str:
-        return rf"\iota\left(-{b} \in {{{self._latex()}}}^*\right)"
 
 
 class Orthant(_Cone):
@@ -161,9 +139,6 @@ class Orthant(_Cone):
         self.dim = self._size = as_count(dim, "dim")
         self._factor = Intervals.repeat(0.0, np.inf, self.dim)
 
-    def _latex(self) -> str:
-        return rf"\mathbb{{R}}_+^{{{self.dim}}}"
-
 
 class SecondOrderCone(_Cone):
     """The cone ||u[:-1]|| <= u[-1]. As a penalty it keeps -b in the same cone.
@@ -175,9 +150,6 @@ class SecondOrderCone(_Cone):
     def __init__(self, dim: int) -> None:
         self.dim = self._size = as_count(dim, "dim")
         self._factor = SecondOrderCones(np.array([self.dim])) if self.dim > 1 else Orthant(1)._factor
-
-    def _latex(self) -> str:
-        return rf"\mathcal{{Q}}^{{{self.dim}}}"
 
 
 class PSDCone(_Cone):
@@ -193,6 +165,3 @@ class PSDCone(_Cone):
         self._size = as_count(k, "k")
         self.dim = self._size**2
         self._factor = SemidefiniteCone(self._size) if self.dim > 1 else Orthant(1)._factor
-
-    def _latex(self) -> str:
-        return rf"\mathbb{{S}}_+^{{{self._size}}}"

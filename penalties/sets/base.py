@@ -17,6 +17,10 @@ from polarfit.penalties.labels import flat_labels, is_default, read
 from polarfit.penalties.lowering.normal_form import Lowered, NormalForm
 from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.sets.structure import Structure
+from polarfit.penalties.sets.symbolic import layout
+from polarfit.penalties.sets.symbolic.formula import Formula, Symbol
+from polarfit.penalties.sets.symbolic.normal_forms import form_terms
+from polarfit.penalties.sets.symbolic.pieces import Board, Piece, Term, derive
 from polarfit.penalties.solver import batch, queries
 
 if TYPE_CHECKING:
@@ -59,14 +63,21 @@ class ConvexSet(ABC):
     @abstractmethod
     def _lower(self) -> Lowered: ...
 
+    def _terms(self) -> list[Term]:
+        """The penalty in symbols, as a sum of terms."""
+        return form_terms(self.normal_form)
+
+    def _derive(self, board: Board, b: Formula, u: Formula, t: Formula) -> Piece:
+        return derive(board, self._terms(), b, u, t)
+
     def _latex(self) -> str:
-        return rf"\mathrm{{{type(self).__name__.replace('_', '')}}}"
+        return "K"
 
     def _latex_support(self, b: str) -> str:
-        return f"h_{{{self._latex()}}}({b})"
+        return self._derive(Board(), Symbol(b), Symbol("u"), Symbol("t")).value.show("latex")
 
-    def _repr_latex_(self) -> str:
-        return rf"$K = {self._latex()}, \qquad h_K(b) = {self._latex_support('b')}$"
+    def _repr_latex_(self) -> str | None:
+        return None if self._awaits_names else layout.described(self._terms())
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dict__:
@@ -86,6 +97,11 @@ class ConvexSet(ABC):
     @property
     def _operands(self) -> tuple[ConvexSet, ...]:
         return ()
+
+    @property
+    def _ball(self) -> tuple[float, float] | None:
+        """The order and the radius, if the set is evidently a norm ball."""
+        return None
 
     @property
     def chosen_from_y(self) -> str | None:

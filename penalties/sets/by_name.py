@@ -1,15 +1,20 @@
 """Sets whose arguments are given by column name, and which wait for the columns."""
 
 import copy
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from polarfit.penalties.labels import Labelled, in_order, is_default, read_named
 from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.sets.base import ConvexSet
+
+# What a formula appends to each factor in the name of a column. A list of knots inside a call is no such thing.
+_LEVEL = re.compile(r"\[(?![^][]*\][,)]).*?\](?=:|$)")
 
 
 class Naming(NamedTuple):
@@ -55,6 +60,20 @@ def positions(columns: pd.Index, names: Any) -> Any:
     return found
 
 
+def with_terms(columns: pd.Index, names: Any) -> tuple[list[Any], list[int]]:
+    """The names, with a formula's term replaced by its columns, and how many columns each name stood for.
+
+    The term "race:age" has the columns "race[T.b]:age", "race[T.c]:age" and so on.
+    """
+    names, terms = list(names), dict[str, list[str]]()
+    if absent := set(names).difference(columns):
+        for column in columns:
+            if isinstance(column, str) and (term := _LEVEL.sub("", column)) in absent:
+                terms.setdefault(term, []).append(column)
+    members = [terms.get(name, [name]) for name in names]
+    return [column for own in members for column in own], list(map(len, members))
+
+
 def is_named(value: Any, axis: int = 0) -> bool:
     """Whether an argument must go by name. pandas' default labels may be no more than positions."""
     labels = read_named(value).axes[axis]
@@ -77,6 +96,11 @@ class Along(NamedTuple):
 
     def arranged(self, columns: pd.Index, name: str) -> Any:
         table = self.value
+        if table.rows is not None and len(table.shape) == 1:
+            names, counts = with_terms(columns, table.rows)
+            if names != table.rows.tolist():
+                values = pd.Series(table.values).iloc[np.repeat(np.arange(len(counts)), counts)]
+                table = Labelled(values, pd.Index(names, tupleize_cols=False))
         if table.rows is not None and self.default is not None and not table.rows.equals(columns):
             if table.rows.has_duplicates:
                 raise ValueError(f"{name} names {table.rows[table.rows.duplicated()][0]!r} more than once")

@@ -17,6 +17,11 @@ from polarfit.penalties.lowering.written import lower_written_set, lower_written
 from polarfit.penalties.named.differences import with_structure
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.decompositions import FromLowered
+from polarfit.penalties.sets.symbolic import notation as nt
+from polarfit.penalties.sets.symbolic.formula import ZERO, Formula, say, variables_in
+from polarfit.penalties.sets.symbolic.normal_forms import form_terms
+from polarfit.penalties.sets.symbolic.pieces import Board, Piece, Term, attained, derive
+from polarfit.penalties.sets.symbolic.transcript import Transcript, transcribe
 from polarfit.penalties.solver.scaling import balance
 
 # Constants that span more than this leave less than half of the digits to a decision about rank.
@@ -62,10 +67,41 @@ def _balanced(lowered: Lowered) -> Lowered:
     return replace(lowered, matrix=entries._replace(value=value), factors=form.C.scaled(block_units).factors)
 
 
-def _with_origin_settled(lowered: Lowered, text: str) -> ConvexSet:
+class _Written(FromLowered):
+    """A derivation shows the user's own penalty or constraints, and takes the rest from the normal form."""
+
+    def __init__(self, K: FromLowered, penalty: Transcript | None, membership: Transcript | None) -> None:
+        self.__dict__.update(K.__dict__, _penalty=penalty, _membership=membership)
+
+    _penalty: Transcript | None
+    _membership: Transcript | None
+
+    def _terms(self) -> list[Term]:
+        return [Term(self._piece, self.dim)]
+
+    def _piece(self, board: Board, b: Formula, u: Formula, t: Formula) -> Piece:
+        piece = derive(board, form_terms(self.normal_form), b, u, t)
+        if t is ZERO:  # only the domain of the penalty is left, which its formula may not show
+            return piece
+        # Dividing by a scale that is a variable would not be convex.
+        membership = self._membership if not variables_in([t]) else None
+        if self._penalty:
+            value, domain = self._penalty.at(board, b)
+            piece = piece._replace(value=value, domain=domain)
+        if membership:
+            piece = piece._replace(membership=membership.at(board, u / t)[1])
+        if self._penalty or membership:
+            return piece._replace(tight=attained(b, u, t, piece.value))
+        board.remark(say("The set that CVXPY prints as {} appears in its conic form.", nt.label(repr(self))))
+        return piece
+
+
+def _written(
+    lowered: Lowered, text: str, penalty: Transcript | None = None, membership: Transcript | None = None
+) -> _Written:
     """Testing the origin also refuses an empty set."""
     holds_origin = lowered.holds_origin or FromLowered(lowered, text).contains(np.zeros(lowered.dim))
-    return with_structure(FromLowered(replace(lowered, holds_origin=holds_origin), text))
+    return _Written(with_structure(FromLowered(replace(lowered, holds_origin=holds_origin), text)), penalty, membership)
 
 
 def _abridged(text: str) -> str:
@@ -86,8 +122,9 @@ def from_constraints(dim: int, f: Callable[[cp.Variable], Any]) -> ConvexSet:
         u = cp.Variable(as_count(dim, "dim"), name="u")
         constraints = _checked(f(u), "the set's description")
         lowered = lower_written_set(u, exact_constraints(constraints, "the set's description"))
+        transcript = transcribe([u], None, constraints)
     listed = _abridged(", ".join(map(str, constraints)))
-    return _with_origin_settled(lowered, f"from_constraints({dim}, lambda u: [{listed}])")
+    return _written(lowered, f"from_constraints({dim}, lambda u: [{listed}])", membership=transcript)
 
 
 def from_support(dim: int, f: Callable[[cp.Expression], Any]) -> ConvexSet:
@@ -114,7 +151,8 @@ def from_support(dim: int, f: Callable[[cp.Expression], Any]) -> ConvexSet:
         lowered = lower_written_support(b, bounded.args[0], exact_domain)
         if lowered is None:
             raise ValueError(f"the support function is not positively homogeneous: {_inhomogeneity(x, value, domain)}.")
-    return _with_origin_settled(_balanced(lowered), f"from_support({dim}, lambda b: {_abridged(str(value))})")
+        transcript = transcribe([b], value, domain)
+    return _written(_balanced(lowered), f"from_support({dim}, lambda b: {_abridged(str(value))})", penalty=transcript)
 
 
 class Atom(ConvexSet):
@@ -162,6 +200,11 @@ class Atom(ConvexSet):
 
     def _lower(self) -> Lowered:
         return self._lowered
+
+    def _terms(self) -> list[Term]:
+        by_penalty, by_membership = self.descriptions
+        assert isinstance(by_penalty, _Written) and isinstance(by_membership, _Written)
+        return _Written(FromLowered(self._lowered, repr(self)), by_penalty._penalty, by_membership._membership)._terms()
 
     def _moreau(self, point: Array, scale: float) -> tuple[Array, Array]:
         own = self.projection(point / scale) if self._lowered and scale else None

@@ -34,9 +34,6 @@ class FromLowered(ConvexSet):
     def __repr__(self) -> str:
         return self._text
 
-    def _latex(self) -> str:
-        return rf"K_{{{self.dim}}}"
-
 
 def active_blocks(form: NormalForm, b: Array) -> Array:
     """Which blocks of A b are not 0, beyond the round-off of computing them."""

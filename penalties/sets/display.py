@@ -7,13 +7,18 @@ import numpy as np
 
 from polarfit.penalties.arrays import dense
 
+LONGEST_LIST = 12  # what a reader can take in at a glance
+_IN_TEXT = {character: "\\" + character for character in "#$%&_{}"}
+# These have no command that both LaTeX and notebooks know in text, so they are set as mathematics.
+_AS_MATH = {"\\": r"\backslash", "^": r"\hat{\ }", "~": r"{\sim}", "<": "{<}", ">": "{>}", "|": "{|}"}
+
 
 def brief(value: Any) -> str:
     """Small arrays in full, and large ones by their shape."""
     shape = np.shape(value)
     if not shape:
         return f"{value:g}"
-    if np.prod(shape) > 12:
+    if np.prod(shape) > LONGEST_LIST:
         return f"<{shape[0]} values>" if len(shape) == 1 else f"<{shape[0]} x {shape[1]} matrix>"
     return "[" + ", ".join(brief(entry) for entry in np.asarray(dense(value))) + "]"
 
@@ -23,8 +28,19 @@ def latex_number(value: float) -> str:
     return digits.replace("inf", r"\infty") + (rf" \cdot 10^{{{int(exponent)}}}" if exponent else "")
 
 
+def printable(text: Any) -> str:
+    """A user's text on one line, with no character that a terminal would act on."""
+    return "".join(character if character.isprintable() else " " for character in str(text))
+
+
+def latex_text(text: Any) -> str:
+    """A user's text, to be set within mathematics."""
+    escapes = _IN_TEXT | {character: rf"}}{command}\texttt{{" for character, command in _AS_MATH.items()}
+    return rf"\texttt{{{printable(text).translate(str.maketrans(escapes))}}}"
+
+
 def listing(items: Sequence[Any], show: Callable[[Any], str], separator: str, dots: str = "...") -> str:
     """The items joined, without the middle of a long list."""
-    if len(items) <= 12:
+    if len(items) <= LONGEST_LIST:
         return separator.join(map(show, items))
     return separator.join([*map(show, items[:3]), dots, show(items[-1])])

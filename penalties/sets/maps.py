@@ -9,10 +9,13 @@ from scipy import sparse
 from polarfit.penalties.arrays import Array, Matrix, as_count, as_indices, as_matrix
 from polarfit.penalties.labels import read
 from polarfit.penalties.lowering.normal_form import Lowered
-from polarfit.penalties.sets.algebra import latex_operand, operand
+from polarfit.penalties.sets.algebra import operand
 from polarfit.penalties.sets.base import ConvexSet
-from polarfit.penalties.sets.by_name import Along, ByName, by_name, positions
+from polarfit.penalties.sets.by_name import Along, ByName, by_name, positions, with_terms
 from polarfit.penalties.sets.display import brief
+from polarfit.penalties.sets.symbolic import notation as nt
+from polarfit.penalties.sets.symbolic.formula import Formula, say
+from polarfit.penalties.sets.symbolic.pieces import Board, Linear, Picking, Piece, Term
 
 _SAME_SCALE = 1e-12  # columns that were standardized beforehand have norms that differ by round-off
 
@@ -62,17 +65,14 @@ class Composition(_Mapped):
     def _lower(self) -> Lowered:
         return self.K._lower().compose(self.D)
 
+    def _terms(self) -> list[Term]:
+        return [term.after(Linear(self.D)) for term in self.K._terms()]
+
     def _supports(self, points: Array) -> Array:
         return self.K._supports(points @ self.D.T)
 
     def __repr__(self) -> str:
         return f"{operand(self.K, 3)}.compose({brief(self.D)})"
-
-    def _latex(self) -> str:
-        return rf"D^\top {latex_operand(self.K, 3)}"
-
-    def _latex_support(self, b: str) -> str:
-        return self.K._latex_support(f"D {b}")
 
 
 class Image(_Mapped):
@@ -89,17 +89,14 @@ class Image(_Mapped):
     def _lower(self) -> Lowered:
         return self.K._lower().compose(self.M.T)
 
+    def _terms(self) -> list[Term]:
+        return [term.after(Linear(self.M, "M", transposed=True)) for term in self.K._terms()]
+
     def _supports(self, points: Array) -> Array:
         return self.K._supports(points @ self.M)
 
     def __repr__(self) -> str:
         return f"{brief(self.M)} @ {operand(self.K, 3)}"
-
-    def _latex(self) -> str:
-        return f"M {latex_operand(self.K, 3)}"
-
-    def _latex_support(self, b: str) -> str:
-        return self.K._latex_support(rf"M^\top {b}")
 
 
 class Preimage(_Mapped):
@@ -114,17 +111,19 @@ class Preimage(_Mapped):
     def _lower(self) -> Lowered:
         return self.K._lower().preimage(self.M)
 
+    def _terms(self) -> list[Term]:
+        return [Term(self._piece, self.dim)]
+
+    def _piece(self, board: Board, b: Formula, u: Formula, t: Formula) -> Piece:
+        M, x = Linear(self.M, "M", say("the matrix of a preimage")), board.variable("x", self.K.dim)
+        piece = self.K._derive(board, x, M.apply(board, u), t)
+        return piece._replace(domain=[nt.equal(M.adjoint(board, x), b), *piece.domain])
+
     def _gauges(self, points: Array) -> Array:
         return self.K._gauges(points @ self.M.T)
 
     def __repr__(self) -> str:
         return f"{operand(self.K, 3)}.preimage({brief(self.M)})"
-
-    def _latex(self) -> str:
-        return rf"\{{r : M r \in {self.K._latex()}\}}"
-
-    def _latex_support(self, b: str) -> str:
-        return rf"\min_{{M^\top z = {b}}} \left({self.K._latex_support('z')}\right)"
 
 
 class Embedding(_Mapped):
@@ -143,14 +142,11 @@ class Embedding(_Mapped):
     def _lower(self) -> Lowered:
         return self.K._lower().on(self.indices, self.dim)
 
+    def _terms(self) -> list[Term]:
+        return [term.after(Picking(self.indices, self.dim)) for term in self.K._terms()]
+
     def __repr__(self) -> str:
         return f"{operand(self.K, 3)}.on({brief(self.indices)}, {self.dim})"
-
-    def _latex(self) -> str:
-        return rf"I_S^\top {latex_operand(self.K, 3)}"
-
-    def _latex_support(self, b: str) -> str:
-        return self.K._latex_support(f"{{{b}}}_S")
 
 
 # One axis of a labelled matrix names the coordinates of K, and the other those of the result.
@@ -170,7 +166,7 @@ def image(M: Any, K: ConvexSet) -> ConvexSet:
 
 
 def _on_names(K: ConvexSet, names: list[Any], columns: Any) -> ConvexSet:
-    return Embedding(K, positions(columns, names), len(columns))._with_columns(columns)
+    return Embedding(K, positions(columns, with_terms(columns, names)[0]), len(columns))._with_columns(columns)
 
 
 def embedding(K: ConvexSet, indices: Any, dim: int) -> ConvexSet:

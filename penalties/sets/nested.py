@@ -13,6 +13,9 @@ from polarfit.penalties.sets.algebra import Combination, Hull, Intersection, Nam
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.display import listing
 from polarfit.penalties.sets.maps import Embedding
+from polarfit.penalties.sets.symbolic import notation as nt
+from polarfit.penalties.sets.symbolic.formula import Formula, say
+from polarfit.penalties.sets.symbolic.pieces import Board, Piece, Term, together
 
 # A slope this small, beside the slope in the other direction, is the round-off of a solve.
 _FLAT = 1e-12
@@ -74,12 +77,24 @@ class Nested(ConvexSet):
     def _lower(self) -> Lowered:
         return lower_nested(self.outer.normal_form, [K.normal_form for K in self.operands])
 
+    def _terms(self) -> list[Term]:
+        return [Term(self._piece, self.dim)]
+
+    def _piece(self, board: Board, b: Formula, u: Formula, t: Formula) -> Piece:
+        levels = board.variable("t", self.outer.dim, say("a bound on each inner penalty"))
+        prices = board.variable("theta", self.outer.dim, say("the scale of each inner set"))
+        outer, pieces = self.outer._derive(board, levels, prices, t), []
+        for count, (K, at) in enumerate(self.blocks._shares(np.arange(self.dim))):
+            S, level, price = board.indices(at), nt.part(levels, str(count)), nt.part(prices, str(count))
+            inner = K._derive(board, nt.pick(b, S), nt.pick(u, S), price)
+            slack = nt.wherever(nt.equal(price, 0), nt.below(inner.value, level))
+            domain = [nt.at_most(inner.value, level), *inner.domain]
+            pieces.append(inner._replace(domain=domain, tight=[*inner.tight, slack]))
+        whole = together([outer, *pieces])
+        return Piece(outer.value, whole.domain, [nt.at_least(prices, 0), *whole.membership], whole.tight)
+
     def __repr__(self) -> str:
         return f"nested({self.outer!r}, {self.blocks!r})"
-
-    def _latex_support(self, b: str) -> str:
-        inner = self.blocks._latex_supports(", ", f"({b})" if len(b) > 1 else b, numbered=True)
-        return rf"h_{{{self.outer._latex()}}}\left({inner}\right)"
 
 
 class _Blocks(Combination):

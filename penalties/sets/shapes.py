@@ -16,6 +16,10 @@ from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.atoms import Ball, Box, Orthant
 from polarfit.penalties.sets.by_name import Along, by_name, per_term
 from polarfit.penalties.sets.display import brief
+from polarfit.penalties.sets.symbolic import simple_sets
+from polarfit.penalties.sets.symbolic.formula import say
+from polarfit.penalties.sets.symbolic.notation import shown
+from polarfit.penalties.sets.symbolic.pieces import Linear, Term
 
 
 class _Presolved(Named):
@@ -40,7 +44,8 @@ class Ellipsoid(Named):
         if Q.shape[0] != Q.shape[1]:
             raise ValueError("Q must be a symmetric matrix; for the image of the unit ball write M @ Ball(dim)")
         root = semidefinite_root(Q, "Q").factor
-        super().__init__(root @ Ball(root.shape[1]), "Ellipsoid", [brief(Q)], r"\sqrt{#^\top Q #}")
+        meaning = say("a root of the matrix {} of the ellipsoid", shown("Q = M M'", r"Q = M M^\top"))
+        super().__init__(root @ Ball(root.shape[1]), "Ellipsoid", [brief(Q)], meaning)
 
 
 class Polytope(_Presolved):
@@ -60,7 +65,8 @@ class Polytope(_Presolved):
         count = vertices.shape[0]
         # The simplex: the part of the orthant where the entries sum to 1.
         simplex = Orthant(count) & Box(1, 1).preimage(np.ones((1, count)))
-        super().__init__(simplex.compose(vertices), "Polytope", [brief(vertices)], r"\max_i v_i^\top #")
+        term = Term(simple_sets.simplex, count).after(Linear(vertices, "V", say("the vertices, one in each row")))
+        super().__init__(simplex.compose(vertices), "Polytope", [brief(vertices)], terms=[term])
 
 
 class Polyhedron(_Presolved):
@@ -80,8 +86,7 @@ class Polyhedron(_Presolved):
         c = per_term(c, read(G).rows, "c", "the rows of G").values
         G = as_matrix(G, "G")
         c = as_vector(c, "c", G.shape[0], infinite=True)
-        formula = r"\max_{G u \le c} u^\top #"
-        super().__init__(Box(-np.inf, c).preimage(G), "Polyhedron", [brief(G), brief(c)], formula)
+        super().__init__(Box(-np.inf, c).preimage(G), "Polyhedron", [brief(G), brief(c)])
         if (c < 0).any():
             self.project(np.zeros(self.dim))  # refuses an empty set
 
@@ -102,4 +107,4 @@ class Subspace(Named):
         basis = read(basis).values
         basis = as_matrix(as_vector(basis, "basis")[:, None] if np.ndim(basis) == 1 else basis, "basis")
         everything = Ball(basis.shape[1], radius=np.inf)
-        super().__init__(basis @ everything, "Subspace", [brief(basis)], r"\iota(V^\top # = 0)")
+        super().__init__(basis @ everything, "Subspace", [brief(basis)], say("the basis of the subspace, in columns"))

@@ -18,4 +18,11 @@ class LinearTrend(NamedTuple):
     positions: Array
 
 
-Structure = Chain | LinearTrend
+class CurvedTrend(NamedTuple):
+    """The divided differences that vanish on polynomials of a `degree` above 1."""
+
+    positions: Array
+    degree: int
+
+
+Structure = Chain | LinearTrend | CurvedTrend
