@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -49,6 +50,14 @@ class CompletedMatrix(Result):
     def certificate(self) -> Certificate:
         return self.fit.certificate
 
+    def primal(self) -> cp.Problem:
+        """The problem in CVXPY. Its variable "coef" is the matrix by rows."""
+        return cast(Problem, self.fit.problem).primal(self.fit.lam)
+
+    def dual(self) -> cp.Problem:
+        """The dual in CVXPY. Its variable "residual" has the observed entries."""
+        return cast(Problem, self.fit.problem).dual(self.fit.lam)
+
     @property
     def rank(self) -> int:
         values = np.linalg.svd(np.asarray(self.matrix), compute_uv=False)
@@ -61,12 +70,13 @@ class CompletedMatrix(Result):
         return {
             "shape": self.matrix.shape,
             "lam": self.fit.lam,
+            "rank": self.rank,
             "objective": self.objective,
             "certificate": self.certificate,
         }
 
 
-def _observed(Y: Any) -> tuple[tuple[int, int], Array, Array]:
+def observed_entries(Y: Any) -> tuple[tuple[int, int], Array, Array]:
     """The shape, and the flat positions and values of the entries that were seen."""
     if sparse.issparse(Y):
         listed = Y.tocoo()
@@ -108,7 +118,7 @@ def complete_matrix(Y: Any, lam: float, K: ConvexSet | None = None) -> Completed
            [1., 1.]])
     """
     table = read(Y)
-    shape, positions, values = _observed(table.values)
+    shape, positions, values = observed_entries(table.values)
     if K is not None and K._has_names:
         K = K._following(flat_labels(table))
     check_dense(*shape, "complete_matrix", "complete fewer rows or columns at a time", MOST_UNKNOWNS)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -12,8 +12,8 @@ import pandas as pd
 
 from polarfit.penalties.arrays import Array, as_scale, frozen
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
-from polarfit.penalties.lowering.conic_data import Homogeneous, lower_constraints
-from polarfit.penalties.lowering.normal_form import Lowered
+from polarfit.penalties.lowering.conic_data import Homogeneous, cvxpy_lock, lower_constraints
+from polarfit.penalties.lowering.normal_form import Lowered, multiply
 from polarfit.penalties.named.coordinates import lasso
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.solver.certificate import Certificate
@@ -25,6 +25,34 @@ from polarfit.problems.data.tables import new_rows, read_matrix
 from polarfit.problems.named.linear_forms import BoxedData, Lasso, linear_basis_pursuit, linear_dantzig
 from polarfit.problems.problem import Problem
 from polarfit.problems.results import Result
+
+
+class _Pursuit(NamedTuple):
+    problem: Problem
+    noise: float
+
+    def restrictions(self, residual: cp.Expression) -> list[cp.Constraint]:
+        return [cp.norm(residual) <= self.noise if self.noise else residual == 0]
+
+    def dual(self) -> cp.Problem:
+        r = cp.Variable(self.problem.n, name="multiplier")
+        gain = cp.Constant(self.problem.y, name="y") @ r
+        inside = self.problem.K.constraints(multiply(self.problem.X.T, r, "X.T"))
+        return cp.Problem(cp.Maximize(gain - self.noise * cp.norm(r) if self.noise else gain), inside)
+
+
+class _Dantzig(NamedTuple):
+    problem: Problem
+    lam: float
+
+    def restrictions(self, residual: cp.Expression) -> list[cp.Constraint]:
+        return self.problem.K.constraints(multiply(self.problem.X.T, residual, "X.T"), self.lam)
+
+    def dual(self) -> cp.Problem:
+        X, K, v = self.problem.X, self.problem.K, cp.Variable(self.problem.p, name="multiplier")
+        (penalty, domain), fit = K.epigraph(v), multiply(X, v, "X")
+        gain = cp.Constant(self.problem.y, name="y") @ fit - self.lam * penalty
+        return cp.Problem(cp.Maximize(gain), [*K.constraints(multiply(X.T, fit, "X.T")), *domain])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +68,24 @@ class ConstrainedFit(Result):
     residual: Array
     objective: float
     certificate: Certificate
+    _model: _Pursuit | _Dantzig
+
+    def primal(self) -> cp.Problem:
+        """The problem in CVXPY, with the variable "coef"."""
+        with cvxpy_lock:
+            problem, b = self._model.problem, cp.Variable(len(self.coef), name="coef")
+            residual = cp.Constant(problem.y, name="y") - multiply(problem.X, b, "X")
+            penalty, domain = problem.K.epigraph(b)
+            return cp.Problem(cp.Minimize(penalty), [*self._model.restrictions(residual), *domain])
+
+    def dual(self) -> cp.Problem:
+        """The dual in CVXPY, over a "multiplier" v.
+
+        Basis pursuit maximizes y'v - noise ||v|| subject to X'v in K, and the Dantzig selector y'X v - lam h_K(v)
+        subject to X'X v in K.
+        """
+        with cvxpy_lock:
+            return self._model.dual()
 
     def predict(self, X: Any) -> Array:
         """X @ coef. A DataFrame's columns are matched by name."""
@@ -55,36 +101,43 @@ class ConstrainedFit(Result):
 
 def _read(X: Any, y: Any, K: ConvexSet | None) -> Problem:
     problem = Problem(X, y, K or lasso(len(y) if X is None else read_matrix(X, "X").shape[1]))
+    problem.program.require_plain("basis pursuit or the Dantzig selector")
     if not problem.loss.is_vector:
         raise ValueError(f"y must be a vector, but has shape {problem.y.shape}")
     return problem
 
 
-def _minimize_penalty(problem: Problem, constraints: Homogeneous, name: str, infeasible: str) -> ConstrainedFit:
-    p = problem.p
+def _minimize_penalty(
+    model: _Pursuit | _Dantzig, constraints: Homogeneous, name: str, infeasible: str
+) -> ConstrainedFit:
+    problem, p = model.problem, model.problem.p
     parts = [problem.program.form.lowered().on(np.arange(p), p + 1), lower_constraints(p, constraints)]
     nothing = Linear(np.zeros(p), problem.program.objective.units)
     try:
         witness = solve_certified(fixed_last(Lowered.combine(parts, side_by_side=False), nothing, 1.0)[0], name)
     except NoMinimizerError:
         raise NoMinimizerError(f"{name} is infeasible: {infeasible}", infeasible=True) from None
-    return _result(problem, witness)
+    return _result(model, witness)
 
 
-def _as_linear_program(problem: Problem, solve: Callable[[BoxedData, Lasso], Witness | None]) -> ConstrainedFit | None:
+def _as_linear_program(
+    model: _Pursuit | _Dantzig, solve: Callable[[BoxedData, Lasso], Witness | None]
+) -> ConstrainedFit | None:
     """The fit, if K is a box and the simplex method finds one that can be certified."""
+    problem = model.problem
     if (data := BoxedData.of(problem.X, problem.program.levelled_loss.target[:, 0], problem.program.form)) is not None:
         with suppress(ConvergenceError):
             if (witness := solve(data, lambda lam: np.asarray(problem.solve(lam).coef))) is not None:
-                return _result(problem, witness)
+                return _result(model, witness)
     return None
 
 
-def _result(problem: Problem, witness: Witness) -> ConstrainedFit:
+def _result(model: _Pursuit | _Dantzig, witness: Witness) -> ConstrainedFit:
+    problem = model.problem
     coef, certificate = problem.program.coefficients(witness.natural.x), witness.certificate
     fitted = frozen(problem.X @ coef)
     residual = frozen(problem.y - fitted)
-    return ConstrainedFit(problem.axes.label(coef, "coef"), fitted, residual, certificate.objective, certificate)
+    return ConstrainedFit(problem.axes.label(coef, "coef"), fitted, residual, certificate.objective, certificate, model)
 
 
 def basis_pursuit(X: Any, y: Any, K: ConvexSet | None = None, noise: float = 0.0) -> ConstrainedFit:
@@ -94,7 +147,8 @@ def basis_pursuit(X: Any, y: Any, K: ConvexSet | None = None, noise: float = 0.0
     array([0., 2.])
     """
     problem, noise = _read(X, y, K), as_scale(noise, "noise")
-    if not noise and (fit := _as_linear_program(problem, linear_basis_pursuit)) is not None:
+    model = _Pursuit(problem, noise)
+    if not noise and (fit := _as_linear_program(model, linear_basis_pursuit)) is not None:
         return fit
     X, y = problem.X, problem.program.levelled_loss.target[:, 0]
     least = float(np.linalg.norm(problem.solve(0).residual))
@@ -105,7 +159,7 @@ def basis_pursuit(X: Any, y: Any, K: ConvexSet | None = None, noise: float = 0.0
     def constraints(b: cp.Expression, one: cp.Expression) -> list[cp.Constraint]:
         return [cp.SOC(noise * one, one * y - X @ b) if noise else X @ b == one * y]
 
-    return _minimize_penalty(problem, constraints, "basis pursuit", infeasible)
+    return _minimize_penalty(model, constraints, "basis pursuit", infeasible)
 
 
 def dantzig_selector(X: Any, y: Any, lam: float, K: ConvexSet | None = None) -> ConstrainedFit:
@@ -117,7 +171,8 @@ def dantzig_selector(X: Any, y: Any, lam: float, K: ConvexSet | None = None) -> 
     array([2., 0.])
     """
     problem, lam = _read(X, y, K), as_scale(lam, "lam")
-    if (fit := _as_linear_program(problem, partial(linear_dantzig, lam))) is not None:
+    model = _Dantzig(problem, lam)
+    if (fit := _as_linear_program(model, partial(linear_dantzig, lam))) is not None:
         return fit
 
     def constraints(b: cp.Expression, one: cp.Expression) -> list[cp.Constraint]:
@@ -127,4 +182,4 @@ def dantzig_selector(X: Any, y: Any, lam: float, K: ConvexSet | None = None) -> 
             *problem.program.form.constraints(problem.X.T @ residual, lam * one),
         ]
 
-    return _minimize_penalty(problem, constraints, "the Dantzig selector", "no allowed b has X'r in lam * K")
+    return _minimize_penalty(model, constraints, "the Dantzig selector", "no allowed b has X'r in lam * K")

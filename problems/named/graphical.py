@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
-from polarfit.penalties.arrays import Array, as_array, as_flag, as_scale, largest, times
+from polarfit.penalties.arrays import Array, as_array, as_flag, as_scale, frozen, largest, times
 from polarfit.penalties.errors import NoMinimizerError
 from polarfit.penalties.labels import in_order, pairs, square
 from polarfit.penalties.linalg.triplets import Triplets
@@ -48,6 +48,26 @@ class GraphicalFit(Result):
     lam: float
     objective: float
     certificate: Certificate
+    S: Array
+    _arguments: tuple[Any, ConvexSet | None]  # the weights and K
+
+    def _data(self) -> tuple[cp.Constant, tuple[Array, ...], ConvexSet]:
+        """S, and the penalty as a set on the given entries of a symmetric matrix."""
+        loss = LogDeterminant(self.S)
+        return cp.Constant(self.S, name="S"), loss.upper, _penalty(loss, *self._arguments)
+
+    def primal(self) -> cp.Problem:
+        """The problem in CVXPY, with the variable "precision"."""
+        with cvxpy_lock:
+            (S, upper, K), T = self._data(), cp.Variable(self.S.shape, symmetric=True, name="precision")
+            penalty, domain = K.epigraph(T[upper])
+            return cp.Problem(cp.Minimize(cp.sum(cp.multiply(S, T)) - cp.log_det(T) + self.lam * penalty), domain)
+
+    def dual(self) -> cp.Problem:
+        """maximize log det W + p over the "covariance" W, which has the diagonal of S, and W - S in lam K."""
+        with cvxpy_lock:
+            (S, upper, K), W = self._data(), cp.Variable(self.S.shape, symmetric=True, name="covariance")
+            return cp.Problem(cp.Maximize(cp.log_det(W) + len(self.S)), K.constraints(2 * (W - S)[upper], self.lam))
 
     def to_frame(self) -> pd.DataFrame:
         T, labels = np.asarray(self.precision), getattr(self.precision, "index", None)
@@ -167,7 +187,7 @@ def graphical_lasso(
            [0., 1.]])
     """
     labels, lam = column_labels(S), as_scale(lam, "lam")
-    loss = LogDeterminant(_read_covariance(S, as_flag(from_data, "from_data"), labels))
+    loss = LogDeterminant(S := frozen(_read_covariance(S, as_flag(from_data, "from_data"), labels)))
     if weights is not None:
         if labels is None and is_named(weights := square(weights), axis=1):
             raise ValueError("weights has labels, but S has none to match; pass a plain array to go by position")
@@ -188,4 +208,4 @@ def graphical_lasso(
     covariance = np.linalg.inv(precision * loss.scales) * loss.scales
     certificate = witness.certificate
     matrices = (labelled(matrix, labels, labels) for matrix in (precision, (covariance + covariance.T) / 2))
-    return GraphicalFit(next(matrices), next(matrices), lam, certificate.objective, certificate)
+    return GraphicalFit(next(matrices), next(matrices), lam, certificate.objective, certificate, S, (weights, K))

@@ -1,7 +1,7 @@
 """The lasso for hierarchical interactions of Bien, Taylor and Tibshirani (2013)."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
@@ -79,6 +79,14 @@ class HierarchicalFit(Result):
     @property
     def certificate(self) -> Certificate:
         return self.fit.certificate
+
+    def primal(self) -> cp.Problem:
+        """The problem in CVXPY. Its variable "coef" has the main effects, and then the interactions by rows."""
+        return cast(Problem, self.fit.problem).primal(self.fit.lam)
+
+    def dual(self) -> cp.Problem:
+        """The dual in CVXPY, with the variable "residual"."""
+        return cast(Problem, self.fit.problem).dual(self.fit.lam)
 
     def predict(self, X: Any) -> Array:
         """The mean for new rows. A DataFrame's columns are matched by name."""
