@@ -1,6 +1,7 @@
 """The maximum of a smooth Gaussian process of variance 1, by the tube formula."""
 
 from collections.abc import Callable
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry.closed_forms import ball_volume
 from polarfit.inference.geometry.cones import weighted_sums
 from polarfit.inference.geometry.monte_carlo import Effort
+from polarfit.inference.geometry.nearest import radius_of_points
 from polarfit.penalties.arrays import Array, as_array, as_count, as_flag, as_fraction, as_scale, as_vector, as_weights
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sizes import check_dense
@@ -39,6 +41,28 @@ def tube_tail(u: ArrayLike, curvatures: Estimate | ArrayLike) -> Any:
     0.022886
     """
     return ec_densities(u, len(_read(curvatures)) - 1) @ _read(curvatures)
+
+
+def euler_characteristic(field: ArrayLike, u: ArrayLike) -> Any:
+    """The Euler characteristic of the set where a field on a line or a grid is at least u, for one or many u.
+
+    It is the number of pieces on a line, and pieces less holes on a plane. Neighbours along an axis are joined, and
+    diagonal ones are not. For a smooth Gaussian field of variance 1, its expectation is `tube_tail`.
+
+    >>> euler_characteristic([0, 2, 0, 3, 3, 0], [1, 2.5, 4])
+    array([2, 1, 0])
+    """
+    field, levels = as_array(field, "field"), as_array(u, "u")
+    if not field.ndim or not field.size:
+        raise ValueError(f"field must hold the values on a line or a grid, but has shape {field.shape}")
+    total = np.zeros(levels.shape, dtype=int)
+    # Vertices less edges plus squares, and so on. A cell is in the set when its lowest corner is.
+    for spans in product((False, True), repeat=field.ndim):
+        lowest = field
+        for axis in compress(range(field.ndim), spans):
+            lowest = np.minimum(np.delete(lowest, 0, axis), np.delete(lowest, -1, axis))
+        total += (-1) ** sum(spans) * (lowest.size - np.searchsorted(np.sort(lowest, axis=None), levels))
+    return total if total.ndim else int(total)
 
 
 def tube_threshold(alpha: float, curvatures: Estimate | ArrayLike) -> float:
@@ -122,17 +146,23 @@ def curve_curvatures(x: Callable[[float], ArrayLike], start: float, stop: float,
     )
 
 
-def critical_radius(x: Callable[..., ArrayLike], *ranges: tuple[float, float], angular: bool = False) -> float:
+def critical_radius(
+    x: Callable[..., ArrayLike] | ArrayLike, *ranges: tuple[float, float], angular: bool = False
+) -> float:
     """The greatest distance within which the nearest point of a manifold is unique.
 
     The manifold is x(t_1, ..., t_d), with a range for each argument, and should have no boundary. If `angular`,
     x is normalized and distance is the angle. Pairs on a grid are searched, so the result can be slightly too large.
+    x may also be a matrix with a point in each row, and no ranges.
 
     >>> round(critical_radius(lambda t: [2 * np.cos(t), np.sin(t)], (0, 2 * np.pi)), 3)
     0.5
     """
     angular = as_flag(angular, "angular")
+    if not (ranges or callable(x)):
+        return radius_of_points(x, angular)
     require_function(x, "x", "one to three numbers")
+    assert callable(x)
     if not 1 <= len(ranges) <= 3:
         raise ValueError("give a range (start, stop) for each of the one to three arguments of x")
     spans, count = np.ptp(ranges, axis=1), round(1000 ** (1 / len(ranges)))

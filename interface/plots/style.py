@@ -16,6 +16,13 @@ def literal(text: Any) -> str:
     return str(text).replace("$", r"\$")
 
 
+def legend_above(ax: Any, columns: int) -> None:
+    """A legend in room made for it above the data."""
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + 0.14 * (high - low))
+    ax.legend(fontsize="small", loc="upper center", ncols=columns)
+
+
 def axes(ax: Any, dim: int = 2) -> Any:
     if ax is None:
         import matplotlib.pyplot as plt
