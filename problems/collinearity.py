@@ -22,6 +22,8 @@ _ROUNDED = 8 * EPS
 _INCIDENTAL = 1e-6
 # The eigenvectors of a larger Gram matrix would take longer than the fit.
 _MOST_DIRECTIONS = 2000
+# Along a weak direction, an imbalance of this share buys about its square of the objective, which is the tolerance.
+_UNBALANCED = 1e-5
 
 
 class Weak(NamedTuple):
@@ -71,3 +73,10 @@ def slopes_and_curvatures(objective: Objective, weak: Weak, x: Array) -> tuple[A
     steps = weak.directions[: objective.coef_count]
     slopes = objective.loss.residual(eta).ravel() @ weak.changes - objective.shrinkage(x) @ steps
     return slopes, (whitened**2).sum(axis=0) + ((objective.ridge_root @ steps) ** 2).sum(axis=0)
+
+
+def hides_gain(weak: Weak, residual: Array, pulls: Array) -> bool:
+    """Whether the residual fails to balance the other terms' pulls along some direction, beside its own small size."""
+    sizes = np.abs(residual.ravel()) @ np.abs(weak.changes)
+    imbalance = np.abs(residual.ravel() @ weak.changes - pulls)
+    return bool((imbalance > _UNBALANCED * (sizes + np.abs(pulls)))[np.abs(pulls) <= sizes / _UNBALANCED].any())

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from operator import eq, ge, le
 from textwrap import shorten
 from typing import Any
@@ -12,7 +11,6 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.penalties.arrays import Array, as_array, frozen
-from polarfit.penalties.caching import cached_property
 from polarfit.penalties.errors import NoMinimizerError
 from polarfit.penalties.factors.base import compact
 from polarfit.penalties.labels import Labelled, in_order, read, read_named
@@ -20,10 +18,8 @@ from polarfit.penalties.lowering.audit import exact_constraints
 from polarfit.penalties.lowering.conic_data import ConicData, conic_data, cvxpy_lock
 from polarfit.penalties.lowering.normal_form import NormalForm
 from polarfit.penalties.lowering.terms import Term
-from polarfit.penalties.sets.atoms import Box
-from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.by_name import Along, is_named
-from polarfit.penalties.sets.custom import from_constraints
+from polarfit.penalties.sets.symbolic.transcript import Transcript, transcribe
 from polarfit.problems.data.tables import Axes
 from polarfit.problems.homogeneous import lower_with_constant
 from polarfit.problems.snapshot import Snapshot
@@ -140,12 +136,12 @@ class Constraints:
     def __repr__(self) -> str:
         return self.text
 
-    @cached_property
-    def feasible_set(self) -> ConvexSet:
-        """The flat b that meet the constraints."""
-        if self.only_bounds:
-            return Box(self.lower, self.upper)
-        return from_constraints(len(self.lower), partial(_written, self.functions, self.shape, self.axes))
+    @property
+    def transcript(self) -> Transcript | None:
+        """What the user wrote, as formulas in the flat b, if it can be displayed."""
+        with cvxpy_lock:
+            flat = cp.Variable(len(self.lower))
+            return transcribe([flat], None, _written(self.functions, self.shape, self.axes, flat))
 
     def term(self, scale: Array, toward: Array) -> Term:
         """The constraints on the working coefficients scale * (b - toward)."""

@@ -49,3 +49,16 @@ def nearest_feasible(program: Program) -> Array | None:
     if len(terms) == 1 or _nearest([term], count) is None:
         raise infeasible()
     raise infeasible(f"the penalty of {program.penalty!r} is infinite wherever they are met")
+
+
+def refuse_unsolvable(program: Program, lam: float) -> None:
+    """After a fit has failed, raise if the conic solver finds that there is none."""
+    if not program.further or program.is_matrix_free or lam == np.inf:
+        return
+    status = solve_primal(program.scaled.at(lam))[1]
+    if status.startswith("infeasible"):
+        if program.constraints is not None:
+            raise infeasible("no coefficients meet them all and keep the loss and the penalty finite")
+        raise NoMinimizerError(f"the problem is infeasible: the {program.loss.name} loss is never finite", True)
+    if status.startswith("unbounded"):
+        raise NoMinimizerError(f"a minimizer does not exist: the {program.loss.name} loss falls without bound")

@@ -6,22 +6,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polarfit.penalties.arrays import Array, as_array, frozen
+from polarfit.penalties.arrays import Array, frozen
 from polarfit.penalties.caching import cached_property
-from polarfit.penalties.labels import read
 from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.solver.program import Point
 from polarfit.problems import uniqueness
-from polarfit.problems.data.tables import check_rows, new_rows, read_offset
 from polarfit.problems.history import History
+from polarfit.problems.losses.cox_curves import Baseline
+from polarfit.problems.models.pattern import pattern_of
+from polarfit.problems.models.prediction import Predicts, Rule, baseline_of
+from polarfit.problems.models.saved import Model
+from polarfit.problems.models.summary import Summary, summary_of
 from polarfit.problems.results import Result, class_facts
 from polarfit.problems.solution import Attempt, Solution
 from polarfit.problems.specification import Specification
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Result):
+class Fit(Result, Predicts):
     """A solution of `problem` at `lam`, with the `certificate` that proves it and the `method` that found it.
 
     >>> import polarfit as pf
@@ -63,7 +66,7 @@ class Fit(Result):
 
     @property
     def coef(self) -> Any:
-        """The coefficients in the units of X, labelled if X was a DataFrame."""
+        """The coefficients in the units of X, labelled if X was a DataFrame, or a signal had an index."""
         return self.problem.axes.label(self.problem.program.coefficients(self.solution.x), "coef")
 
     @property
@@ -71,18 +74,20 @@ class Fit(Result):
         """A number, or one for each output. It is 0 if the problem has no intercept."""
         return self.problem.program.intercepts(self.solution.x)
 
-    def _shaped(self, values: Array) -> Array:
-        return frozen(values[:, 0] if self.problem.loss.is_vector else values)
+    def _shaped(self, values: Array, name: str) -> Any:
+        """A signal keeps its index."""
+        axes, values = self.problem.axes, values[:, 0] if self.problem.loss.is_vector else values
+        return axes.label(frozen(values), name) if axes.is_signal else frozen(values)
 
     @cached_property
-    def fitted(self) -> Array:
+    def fitted(self) -> Any:
         """The mean: probabilities for classes, and relative risks for the Cox loss."""
         self.problem.program.require_rows("fitted")
         objective, design = self.problem.program.objective, self.problem.program.design
         predictor = objective.predictor(self.solution.x) + objective.loss.offset
         if not self.problem.loss.allows_intercept:
             predictor += (design.shift + design.centre) @ self.problem.program.coefficients(self.solution.x)
-        return self._shaped(objective.loss.mean(predictor))
+        return self._shaped(objective.loss.mean(predictor), "fitted")
 
     @property
     def _point(self) -> Point:
@@ -90,13 +95,13 @@ class Fit(Result):
         return Point(x, np.zeros(0) if v is None else v, lag)
 
     @cached_property
-    def residual(self) -> Array:
+    def residual(self) -> Any:
         """Minus the loss's gradient in the linear predictor, which is the dual solution.
 
         Under a loss that is not smooth it is a multiplier, and may be one of several.
         """
         self.problem.program.require_rows("residual")
-        return self._shaped(self.problem.program.residual(self._point))
+        return self._shaped(self.problem.program.residual(self._point), "residual")
 
     @property
     def dual(self) -> Any:
@@ -132,33 +137,21 @@ class Fit(Result):
             raise ValueError(f"{problem.K!r} does not split b into parts; one intersection or latent_group_lasso does")
         return [problem.axes.label(problem.program.in_units_of_X(part), "part") for part in parts]
 
-    def linear_predictor(self, X: Any, offset: Any = None) -> Array:
-        """X @ coef + intercept + offset. A DataFrame's columns are matched by name."""
-        X = read(X)
-        predictor = (
-            new_rows(X, self.problem.axes.variables, self.problem.p)
-            @ self.problem.program.coefficients(self.solution.x)
-            + self.intercept
-        )
-        if offset is None:
-            if self.problem.loss.offset.any():
-                raise ValueError("the problem has an offset, so pass offset= for the new rows (0 for none)")
-            return predictor
-        if not (offset := read(offset)).shape:
-            return predictor + as_array(offset, "offset")
-        check_rows(len(predictor), X=X, offset=offset)
-        return predictor + read_offset(offset, predictor.shape, self.problem.axes.named_outputs)
+    @property
+    def _rule(self) -> Rule:
+        return Rule.of(self.problem, self.solution)
 
-    def predict(self, X: Any, offset: Any = None) -> Array:
-        """The mean for new rows, on the scale of `fitted`."""
-        return self.problem.loss.mean(self.linear_predictor(X, offset))
+    @cached_property
+    def _baseline(self) -> Baseline | None:
+        return baseline_of(self.problem, self._rule.coef)
 
-    def classify(self, X: Any, offset: Any = None) -> Array:
-        """The most probable class label for new rows."""
-        if (classes := self.problem.loss.classes) is None:
-            raise ValueError(f"this {self.problem.loss.name} problem has no classes; use predict")
-        predictor = self.linear_predictor(X, offset)
-        return classes[(predictor > 0).astype(int) if predictor.ndim == 1 else predictor.argmax(axis=1)]
+    def summary(self) -> Summary:
+        """A DataFrame of the intercept and coefficients. Above it are the df, the deviance explained, and so on."""
+        return summary_of(self.problem, self.lam, self.solution)
+
+    def save(self, file: Any) -> None:
+        """Write one JSON file for `load`, with what prediction needs and the certificate, but no training rows."""
+        Model.of(self.problem, self.lam, self.solution).save(file)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each variable, with its coefficient and its entry of `dual`."""
@@ -171,6 +164,7 @@ class Fit(Result):
         return {
             "lam": self.lam,
             "nonzero": f"{np.count_nonzero(coef)} of {coef.size}",
+            **pattern_of(self.solution).counts,
             **class_facts(self.problem.loss),
             "objective": self.objective,
             "relative_gap": f"{self.certificate.relative_gap:.1e}",

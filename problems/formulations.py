@@ -87,26 +87,3 @@ def row_space_dual(problem: Specification, lam: float) -> cp.Problem:
         whiten = cp.Constant(right[:rank] / norms / values[:rank, None], name="(X.T @ X)^(-1/2)")
         objective = objective - 0.5 * cp.sum_squares(whiten @ (u - cp.Constant(X.T @ y, name="X.T @ y")))
     return cp.Problem(cp.Maximize(objective), needs)
-
-
-def latex(problem: Specification) -> str:
-    """The primal, the dual and the optimality conditions."""
-    ridge, intercept = problem.program.ridge > 0, problem.intercept
-    eta = "X b" + " + b_0" * intercept + " + o" * bool(problem.loss.offset.any())
-    weighted = r" \quad \text{(weighted)}" * bool((problem.loss.weights != 1).any())
-    standardized = r" \quad \text{(columns of unit norm)}" * problem.standardize
-    shrink = r" + \tfrac{\gamma}{2} \|b\|^2" * ridge
-    plain = problem.loss.is_quadratic and not weighted and not problem.loss.offset.any()
-    dual = r"\tfrac12 \|y\|^2 - \tfrac12 \|y - r\|^2" if plain else r"-\ell^*(-r)"
-    dual += r" - \tfrac{1}{2\gamma} \|X^\top r - u\|^2" * ridge
-    member = (r"u \in \lambda K" if ridge else r"X^\top r \in \lambda K") + r", \ 1^\top r = 0" * intercept
-    residual = r"r = y - \eta" if plain else r"r = -\nabla \ell(\eta)"
-    u = r"X^\top r" + r" - \gamma b" * ridge
-    lines = [
-        rf"\text{{primal}} \quad & \min\ {problem.loss.latex} + \lambda \left({problem.K._latex_support('b')}\right)"
-        rf"{shrink}, \quad \eta = {eta}{weighted}{standardized}",
-        rf"\text{{dual}} \quad & \max\ {dual} \quad \text{{subject to}} \quad {member}, \quad K = {problem.K._latex()}",
-        rf"\text{{KKT}} \quad & {residual}, \quad u = {u} \in \lambda K, \quad u^\top b = \lambda h_K(b)"
-        + r", \quad 1^\top r = 0" * intercept,
-    ]
-    return "$$\\begin{aligned}" + r" \\ ".join(lines) + "\\end{aligned}$$"

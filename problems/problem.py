@@ -1,7 +1,7 @@
 """A penalized regression problem."""
 
 from itertools import repeat
-from typing import Any
+from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
@@ -12,25 +12,31 @@ from polarfit.penalties.lowering.conic_data import cvxpy_lock
 from polarfit.penalties.provenance import chosen, source
 from polarfit.problems import formulations
 from polarfit.problems.bound import solve_bound
-from polarfit.problems.engines import null_model
-from polarfit.problems.engines.further.table import engines_for
+from polarfit.problems.duality.derivation import Derivation, explain, summary
+from polarfit.problems.duality.value import dual_value, read_residual
+from polarfit.problems.engines.further.table import engines_for, lambda_max
 from polarfit.problems.exact.path import ExactPath, exact_path
 from polarfit.problems.fit import Fit, at_chosen_lam
 from polarfit.problems.fitting import explained, fits
+from polarfit.problems.formulas.reading import from_formula
 from polarfit.problems.path import Path
+from polarfit.problems.ridge_grid import default_lams
 from polarfit.problems.specification import Specification
+from polarfit.problems.warm_start import warm_fit
 
 
 class Problem(Specification):
     """minimize  loss(offset + b0 + X b) + lam * h_K(b) + 0.5 * ridge * ||b||^2,  under any `constraints` on b.
 
     Losses are sums, with no 1/n; the squared loss is 0.5 * ||y - eta||^2. The data are copied.
+    `from_formula` builds a problem from a raw table, and keeps what it learned in `formula`.
 
     Args:
         X: a dense or sparse matrix, a pandas, Polars or Arrow table, or None for the identity. A Dask array is
             reduced in one pass, and then whatever needs single rows, such as `fitted` or cross-validation, is refused.
             A SciPy `LinearOperator` needs `rmatvec` and a smooth loss. It is neither copied nor made dense.
-        y: the response. The squared loss also takes a matrix, with a column for each task. Class labels
+        y: the response. With X=None it may have NaN where the weight is 0, and its index labels the fit.
+            The squared loss also takes a matrix, with a column for each task. Class labels
             may be strings. They are sorted, unless they are an ordered categorical, and the logistic loss
             models the second. For the Cox loss the columns are time and status.
         K: a convex set that contains 0. With k outputs, b is p x k, and K has dimension p * k, or
@@ -55,6 +61,28 @@ class Problem(Specification):
     array([1.5, 0. ])
     """
 
+    @classmethod
+    def from_formula(cls, formula: str, data: Any, K: Any = None, **options: Any) -> Self:
+        """The problem for a formula such as "y ~ age + race * log(dose)" on a table. Its fits predict from raw rows.
+
+        There is an intercept unless the formula drops it. `offset(...)` gives an offset, and for the Cox loss the
+        response is `Surv(time, status)` and `strata(...)` gives the strata. No row is ever dropped.
+
+        Args:
+            K: by default each term is a group, with the penalty sqrt(rank) * ||centred X_g b_g||. An interaction is
+                first made orthogonal to its margins, so the fit depends on no units and no reference level. A dict
+                gives some terms other weights, such as 0. A set, or a function of p that returns one, acts on the
+                columns, where the name of a term stands for all of its columns.
+            options: those of `Problem`, where `sample_weight` and `offset` may name a column. `context` is a dict of
+                your own functions and constants.
+
+        >>> import polarfit as pf
+        >>> data = {"y": [1, 3, 6, 8], "kind": ["a", "a", "b", "b"]}
+        >>> pf.Problem.from_formula("y ~ kind", data).solve(1).predict({"kind": "b"}).round(12)
+        array([6.5])
+        """
+        return from_formula(cls, formula, data, K, options)
+
     def primal(self, lam: float) -> cp.Problem:
         """The problem in CVXPY, with variables named "coef" and, if there is one, "intercept"."""
         with cvxpy_lock:
@@ -72,7 +100,18 @@ class Problem(Specification):
         with cvxpy_lock:
             return builders[form](self, as_scale(lam, "lam"))
 
-    def solve(self, lam: float, method: str = "auto", **options: Any) -> Fit:
+    def explain(self) -> Derivation:
+        """The dual derived in symbols, step by step: as text, as LaTeX, and as a CVXPY script."""
+        return explain(self)
+
+    def dual_value(self, r: ArrayLike, lam: float) -> float:
+        """The dual objective at a residual r, which is a lower bound on the optimum, or -inf if r is infeasible.
+
+        r has the shape and meaning of `fit.residual`. It may miss a constraint by round-off.
+        """
+        return dual_value(self.program, read_residual(self, r), as_scale(lam, "lam"))
+
+    def solve(self, lam: float, method: str = "auto", start: Any = None, **options: Any) -> Fit:
         """The certified solution at lam. Raises ConvergenceError rather than return anything else.
 
         Args:
@@ -82,8 +121,12 @@ class Problem(Specification):
                 unless told otherwise. "coordinate" is block coordinate descent, for products. These two take
                 `record`, which keeps their iterates in `fit.history`, and `iterations`, the most that they
                 take before Newton's method finishes.
+            start: a `Fit` of this or a similar problem, from which to begin. It does not change the answer: if the
+                solution is not plainly unique, it is found again without the start.
         """
-        (fit,) = fits(self, np.array([as_scale(lam, "lam")]), engines_for(self.program, method, options), options)
+        lams, engines = np.array([as_scale(lam, "lam")]), engines_for(self.program, method, options)
+        fit = None if start is None else warm_fit(self, lams, engines, options, start)
+        fit = fit or fits(self, lams, engines, options)[0]
         return at_chosen_lam(fit, source(lam))
 
     def solve_bound(self, bound: float) -> Fit:
@@ -94,9 +137,12 @@ class Problem(Specification):
         return at_chosen_lam(solve_bound(self, as_scale(bound, "bound")), "solve_bound found lam from y")
 
     def lambda_max(self) -> float:
-        """The least lam at which a solution has h_K(b) = 0. It is 0 for a cone, and may be inf."""
+        """The least lam at which a solution has h_K(b) = 0. It is 0 for a cone, and may be inf.
+
+        Under constraints that exclude h_K(b) = 0, it is the least lam past which the fit stops changing.
+        """
         with explained(self):
-            return chosen(null_model.lambda_max(self.program), "lam came from lambda_max, which depends on y")
+            return chosen(lambda_max(self.program), "lam came from lambda_max, which depends on y")
 
     def grid(self, count: int = 100, depth: float | None = None) -> Array:
         """`count` values of lam, evenly spaced in log from lambda_max down to `depth` times it.
@@ -118,14 +164,16 @@ class Problem(Specification):
     ) -> Path:
         """Certified fits at each of `lams`, which defaults to `grid()`.
 
-        With `ridge_ratio`, the ridge at each lam is ridge + ridge_ratio * lam, as in the elastic net.
+        With `ridge_ratio`, the ridge at each lam is ridge + ridge_ratio * lam, as in the elastic net. Where
+        lam alone changes nothing, as for K = 0 * lasso(p), that is a ridge path, and it has a grid of its own.
         """
-        given = self.grid() if lams is None else lams
+        ridge_ratio = as_scale(ridge_ratio, "ridge_ratio")
+        given = default_lams(self, ridge_ratio) if lams is None else lams
         lams = as_weights(given, "lams", infinite=False)
         sources = map(source, given) if isinstance(given, list | tuple) else repeat(source(given))
         order = np.argsort(-lams, kind="stable")
         engines = engines_for(self.program, method, options)
-        found = fits(self, lams[order], engines, options, as_scale(ridge_ratio, "ridge_ratio"))
+        found = fits(self, lams[order], engines, options, ridge_ratio)
         return Path(tuple(at_chosen_lam(found[at], phrase) for at, phrase in zip(np.argsort(order).tolist(), sources)))
 
     def exact_path(self, steps: int | None = None) -> ExactPath:
@@ -141,4 +189,4 @@ class Problem(Specification):
         return exact_path(self, steps, least_angle=True)
 
     def _repr_latex_(self) -> str:
-        return formulations.latex(self)
+        return summary(self)

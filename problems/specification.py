@@ -16,9 +16,11 @@ from polarfit.problems.constraints import Constraints, read_constraints, read_to
 from polarfit.problems.data import chunks, summaries
 from polarfit.problems.data.design import Design, design_for
 from polarfit.problems.data.digits import check_digits
+from polarfit.problems.data.gaps import filled, with_gaps
 from polarfit.problems.data.matrix_free import MatrixFreeDesign, is_operator, read_operator, take_rows
 from polarfit.problems.data.tables import Axes, check_rows, column_labels, read_matrix
 from polarfit.problems.feasibility import nearest_feasible
+from polarfit.problems.formulas.recipe import Recipe
 from polarfit.problems.losses import Loss, as_loss
 from polarfit.problems.program import Program
 from polarfit.problems.ridge import read_ridge
@@ -61,6 +63,8 @@ def _read_weights(sample_weight: Labelled | None, n: int) -> Array:
 class Specification:
     """All of a `Problem` but its methods of solution, so that results can refer to it."""
 
+    formula: Recipe | None = None  # what `from_formula` learned from its table
+
     def __init__(
         self,
         X: Any,
@@ -93,10 +97,13 @@ class Specification:
         n, p = (y.shape[0],) * 2 if matrix is None else matrix.shape
         per_row = sample_weight if sample_weight is not None and sample_weight.shape else None
         rows = check_rows(n, X=X, y=y, sample_weight=per_row, offset=offset, **loss.per_row)
-        loss = loss.on(y, _read_weights(sample_weight, n), offset)
+        weights = _read_weights(sample_weight, n)
+        y, gaps = filled(y, weights) if X is None else (y, None)
+        self._gaps: Array | None = gaps
+        loss = loss.on(y, weights, offset)
         if intercept and not loss.allows_intercept:
             raise ValueError(f"the {loss.name} loss has no intercept, since a constant cancels from it")
-        self.axes = Axes(rows, variables, None if loss.is_vector else y.columns, loss.classes, loss.outputs)
+        self.axes = Axes(rows, variables, None if loss.is_vector else y.columns, loss.classes, loss.outputs, X is None)
         self.K = _matched(K, self.axes, p, X is None)
         if matrix_free and not loss.is_smooth:
             raise ValueError(
@@ -213,7 +220,11 @@ class Specification:
         X = None if program.is_identity and rows is None else self.X if rows is None else take_rows(self.X, rows)
         arguments: dict[str, Any] = {
             "X": None if X is None else Labelled(X, index, axes.variables),
-            "y": Labelled(self.y[picked], index, axes.tasks),
+            "y": Labelled(
+                (self.y if rows is not None or "X" in changes else with_gaps(self.y, self._gaps))[picked],
+                index,
+                axes.tasks,
+            ),
             "sample_weight": Labelled(loss.weights[picked], index) if weighted else None,
             "offset": Labelled(loss.offset[picked], index, axes.named_outputs) if loss.offset.any() else None,
         }
@@ -228,6 +239,7 @@ class Specification:
             arguments["y"] = loss.in_class_order(arguments["y"])
         changed = type(self)(**arguments)
         changed.__dict__["_mark"] = self._mark or changed._mark
+        changed.__dict__["formula"] = self.formula and self.formula.following(changes)
         changed.program.summarizes = changed.program.summarizes if "X" in changes else program.summarizes
         return changed
 
@@ -249,6 +261,13 @@ def with_program(problem: P, program: Program) -> P:
         return problem
     changed = copy.copy(problem)
     changed.__dict__["program"] = program
+    return changed
+
+
+def marked(problem: P, phrase: str) -> P:
+    """The same problem, known to have come from y as the phrase says."""
+    changed = copy.copy(problem)
+    changed.__dict__["_mark"] = problem._mark or phrase
     return changed
 
 

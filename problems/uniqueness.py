@@ -47,8 +47,13 @@ def at_a_glance(solution: Solution) -> bool | None:
         return False
     # Blocks that are 0 with their multiplier on the boundary may also be able to move, in one direction.
     # So may a residual at which the loss's curvature ends.
-    if (program.loss.is_twice_differentiable or not program.loss.is_smooth) and all(map(has_plain_faces, C.factors)):
-        loosened = C.face(witness.w, -_ON_BOUNDARY * np.maximum(C.extents, 1e-3 * witness.dual_sizes))
+    plain = [has_plain_faces(factor) for factor in C.factors]
+    shows = all(is_plain or (factor.polyhedral and factor.bounded) for is_plain, factor in zip(plain, C.factors))
+    if (program.loss.is_twice_differentiable or not program.loss.is_smooth) and shows:
+        # A sorted ball is shrunk instead, which frees each zero and tie whose multiplier is on the boundary.
+        is_plain = np.repeat(plain, [len(factor.sizes) for factor in C.factors])
+        slack = np.where(is_plain, -_ON_BOUNDARY * np.maximum(C.extents, 1e-3 * witness.dual_sizes), 0.0)
+        loosened = C.scaled(np.where(is_plain, 1.0, 1 - 100 * _ON_BOUNDARY)).face(witness.w, slack)
         if not _can_move(witness, loosened, count):
             return True
     return None

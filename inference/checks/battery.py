@@ -24,10 +24,12 @@ class Case(NamedTuple):
     exact: Fit
 
 
-def build_problem(X: Array, y: Array, penalty: Penalty, loss: str | Loss, intercept: bool) -> Problem:
+def build_problem(
+    X: Array, y: Array, penalty: Penalty, loss: str | Loss, intercept: bool, constraints: Any = None
+) -> Problem:
     if not callable(penalty):
         raise TypeError("penalty must be a function from the number of columns to a set, such as pf.lasso")
-    return Problem(X, y, penalty(X.shape[1]), loss, intercept)
+    return Problem(X, y, penalty(X.shape[1]), loss, intercept, constraints=constraints)
 
 
 def _designs(
@@ -64,7 +66,7 @@ def _planted(
 ) -> Case | None:
     """Choose b and a subgradient u at it, and then bend X so that X'r = lam * u."""
     K, n = penalty(X.shape[1]), len(X)
-    if K.dim != X.shape[1] or not loss.is_vector:
+    if K.dim != X.shape[1] or not (loss.is_vector and loss.is_smooth):
         return None
     point = rng.normal(size=K.dim)
     point *= 3 / gauge if 0 < (gauge := K.gauge(point)) < np.inf else 3
@@ -88,27 +90,39 @@ def _planted(
     return Case(name, X, problem.y, refit(problem, lam, problem.program.point_at(problem.program.variables(b, None))))
 
 
-def battery(penalty: Penalty, loss: str | Loss, intercept: bool, widths: tuple[int, int], rng: Any) -> list[Case]:
+def _typical_lam(problem: Problem) -> float:
+    """The size of the loss's gradient at 0."""
+    objective = problem.program.objective
+    if problem.loss.is_smooth:
+        return largest(objective.gradient(np.zeros(objective.size)))
+    return largest(objective.value_unit / objective.units[np.isfinite(objective.units)]) / np.sqrt(problem.n)
+
+
+def battery(
+    penalty: Penalty, loss: str | Loss, intercept: bool, widths: tuple[int, int], rng: Any, constraints: Any = None
+) -> list[Case]:
     """The cases, each with its exact fit. One that has no minimizer under this loss is left out."""
     rng, (narrow, wide), cases = np.random.default_rng(rng), widths, []
     loss = as_loss(loss)
+    if loss.has_fixed_size:
+        raise ValueError(f"the battery has several numbers of rows, and {loss!r} fits only one; use check_kkt")
     for name, X, truth, fractions in _designs(narrow, wide, 1e4 if loss.is_location else 1e2, rng):
         y = loss.simulate(X @ truth, rng)
         if name == "mixed_coefficients" and loss.is_location:
             y = X @ truth + 0.01 * rng.normal(size=len(X))
         with suppress(NoMinimizerError):
-            problem = build_problem(X, y + 3 if intercept and loss.is_location else y, penalty, loss, intercept)
-            top = problem.lambda_max()
-            top = (
-                top
-                if 0 < top < np.inf
-                else largest(problem.program.objective.gradient(np.zeros(problem.program.objective.size)))
+            problem = build_problem(
+                X, y + 3 if intercept and loss.is_location else y, penalty, loss, intercept, constraints
             )
+            top = problem.lambda_max()
+            top = top if 0 < top < np.inf else _typical_lam(problem)
             for fraction in fractions:
                 with suppress(NoMinimizerError):
                     cases.append(Case(f"{name}_{fraction:g}", X, problem.y, problem.solve(fraction * top)))
     for name, shape in [("planted_tall", (5 * narrow, narrow)), ("planted_wide", (2 * wide // 3, wide))]:
         with suppress(NoMinimizerError):
-            if case := _planted(name, rng.normal(size=shape), penalty, loss, intercept, rng):
+            if constraints is None and (case := _planted(name, rng.normal(size=shape), penalty, loss, intercept, rng)):
                 cases.append(case)
+    if not cases:
+        raise NoMinimizerError("no case of the battery has a solution under this loss and these constraints")
     return cases

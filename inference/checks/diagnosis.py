@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from polarfit.inference.arguments import problem_of
-from polarfit.inference.checks.conditions import Candidate
+from polarfit.inference.checks.conditions import Candidate, candidate_for
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.named.coordinates import lasso
@@ -63,7 +63,8 @@ def _readings(problem: Problem, lam: float, coef: Array, intercept: Array | None
         with suppress(ValueError):
             centrings.append((how, problem.replace(intercept=not problem.intercept)))
             yield how, centrings[1][1], coef
-    for how, base in centrings:
+    extras = problem.program.extras
+    for how, base in [] if "operator" in extras else centrings:
         other, also = base.replace(standardize=not problem.standardize), f", {how}" * bool(how)
         yield (
             ("on columns that are not standardized" if problem.standardize else "on standardized columns") + also,
@@ -74,12 +75,14 @@ def _readings(problem: Problem, lam: float, coef: Array, intercept: Array | None
         for units, size in [("unit-norm", 1), ("unit-variance", problem.n), ("unit-variance", problem.n - 1)]:
             restored = (coef.T * np.sqrt(size) / scaled.program.design.scale).T
             yield f"on standardized columns, and were left in {units} units{also}", scaled, restored
-    if problem.intercept and not problem.standardize:
+    if problem.intercept and not problem.standardize and extras.keys() <= {"nonsmooth"}:
         if intercept is not None:
             yield _penalized_intercept(problem, coef, intercept)
         elif problem.program.is_least_squares:
             yield _penalized_intercept(problem, coef, _implied_intercept(problem, lam, coef))
-    if problem.ridge:
+    for name in extras.keys() & {"constraints", "toward"}:
+        yield f"without {'the ' * (name == 'constraints')}{name}", problem.replace(None, **{name: None}), coef
+    if problem.program.objective.has_ridge:
         yield "without the ridge", problem.replace(ridge=0), coef
     if (problem.loss.weights != 1).any():
         yield "without the sample weights", problem.replace(sample_weight=None), coef
@@ -128,6 +131,16 @@ def _is_telling(fit: Fit, fitted_lam: bool) -> bool:
     return fit.lam * fit.penalty > _NO_PENALTY * fit.problem.program.scaled.value_unit
 
 
+def _trials_by_value(variant: Problem, lam: float, x: Array, factors: dict[str, float]) -> Iterator[tuple[str, float]]:
+    """Under further terms the coefficients imply no one lam, so each convention is tried by its objective."""
+    given = candidate_for(variant, lam, x)
+    for name, factor in factors.items():
+        with suppress(ConvergenceError, ValueError):
+            best, value = variant.solve(factor * lam).objective, given.objective + (factor - 1) * lam * given.penalty
+            if value - best <= _MATCH * abs(best):
+                yield name, factor * lam
+
+
 def _trials(variant: Problem, lam: float, estimate: float) -> Iterator[tuple[str | None, float]]:
     """The values of lam at which the coefficients may be optimal, each with the name of its factor or None."""
     if variant.program.form.C.conic:
@@ -154,8 +167,13 @@ def _findings(
     miss = _distance(problem.program.variables(coef, None), exact)
     for how, variant, read in _readings(problem, lam, coef, intercept):
         x = variant.program.variables(read, None)
-        for name, other_lam in _trials(variant, lam, Candidate(variant, lam, x).matching_lam):
-            candidate = Candidate(variant, other_lam, x)
+        trials: Iterator[tuple[str | None, float]]
+        if variant.program.further:
+            trials = _trials_by_value(variant, lam, x, {"": 1.0} if how else _factors(variant.program.observations))
+        else:
+            trials = _trials(variant, lam, Candidate(variant, lam, x).matching_lam)
+        for name, other_lam in trials:
+            candidate = candidate_for(variant, other_lam, x)
             with suppress(ConvergenceError, ValueError):
                 if not (how or name != "") or largest(candidate.stationarity) > tolerance or not passes(candidate):
                     continue
@@ -177,7 +195,7 @@ def _unfinished(given: Candidate, exact: Fit, tolerance: float) -> str | None:
     problem, residual = problem_of(exact), largest(given.stationarity)
     if not given.x[: problem.program.coef_count].any():
         return None  # any lam that is too large gives these too
-    pull = largest(Candidate(problem, 0.0, exact.solution.x[: len(given.x)]).stationarity)
+    pull = largest(candidate_for(problem, 0.0, exact.solution.x[: len(given.x)]).stationarity)
     if residual > _UNFINISHED * (min(pull, 1.0) if pull > tolerance else 1.0):
         return None
     return (
@@ -191,7 +209,7 @@ def diagnose(
 ) -> str | None:
     """Describe the simplest misreading under which the coefficients pass the whole check, if the data single it out."""
     problem = problem_of(exact)
-    given = Candidate(problem, exact.lam, problem.program.variables(coef, None))
+    given = candidate_for(problem, exact.lam, problem.program.variables(coef, None))
     if intercept is not None and problem.intercept and passes(given):
         best = problem.program.intercepts(given.x)
         return f"The coefficients are optimal, but the intercept is wrong: it should be {np.round(best, 8)}."

@@ -20,6 +20,18 @@ def _support_agreement(coef: Array, exact: Fit, tolerance: float) -> float:
     return float(np.mean(((given == 0) == (best == 0)) | faint))
 
 
+def _misfit(exact: Fit, x: Array) -> float:
+    """The error of the residual or, where that is a multiplier, of the predictor."""
+    objective = exact.problem.program.objective
+    loss: Any = objective.loss
+    with np.errstate(all="ignore"):
+        eta = objective.predictor(x)
+        if not loss.is_smooth:
+            return largest(eta - objective.predictor(exact.solution.x)) / loss.spread if exact.unique else np.nan
+        size = largest(loss.residual(np.zeros(eta.shape))) or 1.0
+        return largest(loss.residual(eta) - np.reshape(np.asarray(exact.residual), eta.shape)) / size
+
+
 def grade(exact: Fit, answer: Any, tolerance: float, explain: bool = True) -> dict[str, Any]:
     """A row of the report. The answer is coefficients, a pair with the intercept, or an exception."""
     problem = problem_of(exact)
@@ -39,15 +51,10 @@ def grade(exact: Fit, answer: Any, tolerance: float, explain: bool = True) -> di
     except (TypeError, ValueError) as error:
         return row | {"note": f"bad output: {error}"}
     found = report(exact, coef, intercept, tolerance, explain)
-    with np.errstate(all="ignore"):
-        objective = problem.program.objective
-        change = objective.loss.residual(objective.predictor(problem.program.variables(coef, intercept)))
-        size = largest(objective.loss.residual(np.zeros(change.shape))) or 1.0
-        misfit = largest(change - exact.residual.reshape(change.shape)) / size
     return row | {
         "ok": found.ok,
         "gap": found.violations["relative_gap"],
-        "error": misfit,
+        "error": _misfit(exact, problem.program.variables(coef, intercept)),
         "support_agreement": _support_agreement(coef, exact, tolerance) if exact.unique else np.nan,
         "note": "" if found.ok else found.diagnosis or "not optimal",
     }

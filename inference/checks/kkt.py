@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from polarfit.inference.arguments import problem_of
-from polarfit.inference.checks.conditions import Candidate
+from polarfit.inference.checks.conditions import Candidate, candidate_for
 from polarfit.inference.checks.diagnosis import diagnose
 from polarfit.penalties.arrays import EPS, Array, as_array, as_scale, largest
 from polarfit.penalties.labels import flat, in_order, is_default, pairs, read
@@ -84,12 +84,14 @@ class KKTReport(Result):
 def _distances(candidate: Candidate, exact: Fit) -> tuple[dict[str, Array], float]:
     """Each variable's violations, and the share of y's size in which they are measured."""
     program, count = candidate.scaled, len(candidate.x)
-    x, _, lag = program.from_natural(exact.solution.point)
+    x, v, lag = program.from_natural(exact.solution.point)
     sizes = program.sizes(x, lag)
     residual = largest(np.minimum(sizes.terms, sizes.dual_unit))
     # Huge entries may be the majority, so the data's size is that of their lowest tier.
     ordinary = lowest_tier(sizes.resolution)
-    if program.C.extents.any():
+    if candidate.problem.program.further:
+        measure = max(sizes.dual_unit, largest(program.abs_MT @ np.abs(v)))
+    elif program.C.extents.any():
         measure = sizes.dual_unit
     elif residual <= _WIDEST_RATIO * ROUND_OFF * min(np.median(sizes.resolution), ordinary):  # the fit interpolates
         measure = 1.0
@@ -112,7 +114,7 @@ def _judge(candidate: Candidate, exact: Fit, tolerance: float) -> tuple[bool, fl
     round_off = 4 * EPS * max(abs(exact.objective), abs(candidate.objective))
     excess = candidate.objective - exact.objective + exact.certificate.gap
     gap = max(excess, 0.0) + round_off if infeasibility <= tolerance else np.inf
-    scale = max(exact.objective - problem.loss.saturated_terms().sum(), tolerance * unit * share**2)
+    scale = max(abs(exact.objective - problem.loss.saturated_terms().sum()), tolerance * unit * share**2)
     size = max(1.0, largest(best / candidate.units))
     pull = float(candidate.force[:count] @ candidate.feasible[:count]) if not candidate.overflows else np.inf
     violations = {
@@ -197,7 +199,7 @@ def _rounded_away(x: Array, exact: Fit) -> Array:
 def report(exact: Fit, coef: Array, intercept: Array | None, tolerance: float, explain: bool = True) -> KKTReport:
     problem, lam = problem_of(exact), exact.lam
     x = problem.program.variables(coef, intercept)
-    candidate = Candidate(problem, lam, x, _rounded_away(x, exact))
+    candidate = candidate_for(problem, lam, x, _rounded_away(x, exact))
     ok, gap, violations, error = _judge(candidate, exact, tolerance)
     table, diagnosis = _table(candidate, coef, exact), None
     if not ok and explain:

@@ -57,9 +57,8 @@ def _shrink(case: Case, fails: Callable[[Case], bool], penalty: Penalty) -> Case
             if (budget := budget - 1) < 0:
                 return case
             with suppress(Exception):  # the user's penalty may not exist at this size, or the fit may not
-                smaller = Case(
-                    case.name, X, y, build_problem(X, y, penalty, problem.loss, problem.intercept).solve(lam)
-                )
+                simpler = build_problem(X, y, penalty, problem.loss, problem.intercept, problem.constraints)
+                smaller = Case(case.name, X, y, simpler.solve(lam))
                 if fails(smaller):
                     case = smaller
                     break
@@ -70,6 +69,7 @@ def _shrink(case: Case, fails: Callable[[Case], bool], penalty: Penalty) -> Case
 def _reproduction(case: Case) -> str:
     problem = case.exact.problem
     loss = "pf." * bool(problem.loss.parameters) + repr(problem.loss)
+    held = ", constraints=constraints" * (problem.constraints is not None)
     return "\n".join(
         [
             "import numpy as np",
@@ -77,7 +77,7 @@ def _reproduction(case: Case) -> str:
             f"X = np.array({case.X.tolist()})",
             f"y = np.array({case.y.tolist()})",
             f"lam = {case.exact.lam!r}",
-            f"problem = pf.Problem(X, y, penalty({problem.p}), {loss}, intercept={problem.intercept})",
+            f"problem = pf.Problem(X, y, penalty({problem.p}), {loss}, intercept={problem.intercept}{held})",
             "answer = solver(X, y, lam)",
             "print(pf.check_kkt(problem, lam, *(answer if isinstance(answer, tuple) else [answer])))",
         ]
@@ -93,6 +93,7 @@ def validate_solver(
     widths: tuple[int, int] = (12, 60),
     rng: Any = 0,
     n_jobs: int | None = None,
+    constraints: Any = None,
 ) -> SolverReport:
     """Run `solver(X, y, lam)` on a seeded battery, and judge each answer by `check_kkt`.
 
@@ -101,7 +102,8 @@ def validate_solver(
     that case. It gets copies of the data, so it may overwrite them.
 
     The battery has tall, wide, correlated, uncentred, rank-deficient and badly scaled designs, lam from 0
-    to past lambda_max, and planted problems. `widths` are its two numbers of columns.
+    to past lambda_max, and planted problems. `widths` are its two numbers of columns, and any
+    `constraints` must suit both.
 
     >>> import polarfit as pf
     >>> validate_solver(lambda X, y, lam: pf.Problem(X, y, pf.lasso(X.shape[1])).solve(lam).coef, pf.lasso).ok
@@ -110,7 +112,7 @@ def validate_solver(
     if not callable(solver):
         raise TypeError(f"solver must be a function of (X, y, lam), not {type(solver).__name__}")
     trial = partial(_trial, solver, as_scale(tolerance, "tolerance", positive=True))
-    cases = battery(penalty, loss, intercept, widths, rng)
+    cases = battery(penalty, loss, intercept, widths, rng, constraints)
     table = pd.DataFrame(run_jobs(trial, cases, n_jobs, "cases"), pd.Index([case.name for case in cases], name="case"))
     if table["ok"].all():
         return SolverReport(table)

@@ -67,7 +67,7 @@ def sure(fit: Fit, sigma: float) -> float:
 def _probe(fit: Fit, step: float, rng: np.random.Generator) -> float:
     probe = rng.choice([-1.0, 1.0], fit.fitted.shape)
     moved = fit.problem.replace(y=fit.problem.y + step * probe)
-    return float(np.sum(probe * (refit(moved, fit.lam, fit.solution.point).fitted - fit.fitted))) / step
+    return float(np.vdot(probe, refit(moved, fit.lam, fit.solution.point).fitted - fit.fitted)) / step
 
 
 def randomized_divergence(fit: Fit, draws: int = 50, rng: Any = None, n_jobs: int | None = None) -> Estimate:
@@ -95,7 +95,7 @@ def _covariance(
     root = np.sqrt(problem.loss.w).reshape((-1,) + (1,) * (mean.ndim - 1))
     noise = rng.normal(size=mean.shape)
     y = mean + sigma * np.divide(noise, root, out=np.zeros(mean.shape), where=root > 0)
-    return float(np.sum(root * noise * (problem.replace(y=y).solve(lam).fitted - centre))) / sigma
+    return float(np.vdot(root * noise, np.asarray(problem.replace(y=y).solve(lam).fitted) - centre)) / sigma
 
 
 def simulated_degrees_of_freedom(
@@ -125,6 +125,7 @@ def simulated_degrees_of_freedom(
     if centre.shape != problem.y.shape:
         raise ValueError(f"mean has shape {centre.shape}, but y has shape {problem.y.shape}")
     # Subtracting the noiseless fit changes no covariance, and removes most of the variance.
-    noiseless = problem.replace(y=centre).solve(lam).fitted
+    centre = np.asarray(centre)
+    noiseless = np.asarray(problem.replace(y=centre).solve(lam).fitted)
     job = partial(_covariance, problem, lam, centre, noiseless, as_scale(sigma, "sigma", positive=True))
     return Estimate.from_draws(np.array(run_random_jobs(job, as_count(draws, "draws", 2), rng, n_jobs, "simulations")))

@@ -89,6 +89,12 @@ class Axes(NamedTuple):
     tasks: pd.Index | None
     classes: Array | None
     output_count: int
+    is_signal: bool = False  # whether X is None
+
+    @property
+    def coordinates(self) -> pd.Index | None:
+        """The labels of the coefficients. Those of a signal are its rows."""
+        return self.rows if self.is_signal else self.variables
 
     @property
     def outputs(self) -> pd.Index:
@@ -109,4 +115,4 @@ class Axes(NamedTuple):
 
     def label(self, values: Array, name: str) -> Any:
         """Values with a row for each variable."""
-        return labelled(values, self.variables, None if values.ndim == 1 else self.outputs, name)
+        return labelled(values, self.coordinates, None if values.ndim == 1 else self.outputs, name)

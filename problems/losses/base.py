@@ -16,6 +16,7 @@ from polarfit.penalties.factors.base import compact
 from polarfit.penalties.labels import Labelled, categories, read
 from polarfit.penalties.solver.certificate import ROUND_OFF
 from polarfit.problems.data.tables import read_offset
+from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
 
 Epigraph = tuple[cp.Expression, list[cp.Constraint]]
 
@@ -50,7 +51,6 @@ class Loss(ABC):
     """
 
     name: ClassVar[str]
-    latex: ClassVar[str]
     parameters: tuple[Any, ...] = ()
     is_quadratic = False
     is_location = False  # whether it depends on y - eta alone
@@ -59,6 +59,7 @@ class Loss(ABC):
     is_smooth = True  # whether it has a gradient everywhere. If not, it is a term of the program
     is_likelihood = True  # whether twice the loss is a deviance, up to the noise level of the squared loss
     is_root_of_squares = False  # whether it is the square root of twice the squared loss
+    has_fixed_size = False  # whether its parameters fit one number of rows only
     growth = 1.0  # the power of the number of rows with which it grows
     is_canonical = True  # whether its gradient is linear in y, as for an exponential family with its natural link
     takes_classes = takes_counts = False
@@ -242,6 +243,10 @@ class Loss(ABC):
     def held_out_deviance(self, eta: Array, train: Array, test: Array) -> float:
         return float(self.deviances(eta)[test].sum())
 
+    def held_out(self, train: Array, test: Array) -> Callable[[Array], float]:
+        """`held_out_deviance` as a function of eta, so that a loss can prepare once for a whole path."""
+        return partial(self.held_out_deviance, train=train, test=test)
+
     def residual(self, eta: Array) -> Array:
         """Minus the gradient."""
         return self.w * (self.y - self.mean(eta + self.offset))
@@ -308,3 +313,15 @@ class Loss(ABC):
         if not self.offset.any():
             return value
         return value - cp.sum(cp.multiply(self.like(residual, self.felt_offset / unit, "offset"), residual))
+
+    def in_symbols(self, at: LossSymbols) -> LossPiece:
+        """The loss, its conjugate and its optimality conditions, as formulas for `Problem.explain`."""
+        raise ValueError(f"explain has no formulas for the {self.name} loss")
+
+    def feasible_residual(self, residual: Array) -> Array | None:
+        """A nearby residual at which the conjugate is finite, or None if the conjugate has no closed form."""
+        return None
+
+    def conjugate_value(self, residual: Array) -> float:
+        """The least value of loss(eta) + residual'eta, at a feasible residual."""
+        raise NotImplementedError

@@ -13,6 +13,11 @@ from polarfit.penalties.caching import cached_property
 from polarfit.penalties.lowering.audit import exact_constraints, exact_expression
 from polarfit.penalties.lowering.conic_data import conic_data, cvxpy_lock
 from polarfit.penalties.lowering.normal_form import NormalForm
+from polarfit.penalties.sets.symbolic import notation as nt
+from polarfit.penalties.sets.symbolic.formula import ONE, say
+from polarfit.penalties.sets.symbolic.normal_forms import conic_split
+from polarfit.penalties.sets.symbolic.transcript import transcribe
+from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
 from polarfit.problems.homogeneous import lower_with_constant
 from polarfit.problems.losses.base import Epigraph, Loss
 from polarfit.problems.losses.formula import Formula, formula_of
@@ -29,7 +34,7 @@ _BISECTIONS = 40
 class Custom(NonSmooth):
     """Any convex expression. Its epigraph is a cone once the constants are a variable that is held at 1."""
 
-    name, latex = "custom_loss", r"\sum_i f(\eta, y)_i"
+    name = "custom_loss"
     outputs = 1
 
     def __init__(self, function: Snapshot) -> None:
@@ -128,6 +133,22 @@ class Custom(NonSmooth):
     def simulate(self, signal: Array, rng: np.random.Generator) -> Array:
         """Responses between 0 and 1 suit losses for real numbers, counts and proportions alike."""
         return expit(signal / signal.std() + 0.3 * rng.normal(size=len(signal)))
+
+    def in_symbols(self, at: LossSymbols) -> LossPiece:
+        """The function has seen y as numbers, so they are constants of the formulas."""
+        with cvxpy_lock:
+            eta = cp.Variable(len(self.y))
+            written = transcribe([eta], self._total(eta, 1.0), [])
+        conic = conic_split(at.board, self._form, at.eta, ONE, constant=True)
+        piece = conic.joined()
+        value, domain = written.at(at.board, at.eta) if written else (piece.value, piece.domain)
+        membership = [nt.equal(-at.r, conic.image), *piece.membership]
+        conditions = [*membership, nt.equal(value + nt.dot(at.r, at.eta), conic.gain)]
+        y = at.board.data("y_fixed", self.response, say("the response, from which the constants of the loss were made"))
+        guard = f'assert np.array_equal(np.ravel(y), {y.name}.ravel()), "the loss was written out for {y.name}"'
+        return LossPiece(
+            value, conic.gain, conditions, membership, domain, has_gradient=self.is_smooth, preamble=[guard]
+        )
 
 
 class SmoothCustom(Custom):

@@ -11,6 +11,8 @@ from polarfit.penalties.arrays import Array
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.labels import categories
 from polarfit.penalties.lowering.normal_form import Lowered
+from polarfit.penalties.sets.symbolic import notation as nt
+from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
 from polarfit.problems.losses.base import Epigraph, read_classes
 from polarfit.problems.losses.nonsmooth import LoweredLoss, NonSmooth
 
@@ -18,7 +20,7 @@ from polarfit.problems.losses.nonsmooth import LoweredLoss, NonSmooth
 class Hinge(NonSmooth):
     """y holds the signs: +1 for the second class, and -1 for the first."""
 
-    name, latex = "hinge", r"\sum_i \max(0, 1 - s_i \eta_i)"
+    name = "hinge"
     takes_classes, spread = True, 1.0
 
     def read(self, y: Any) -> Array:
@@ -56,3 +58,15 @@ class Hinge(NonSmooth):
         share = cp.multiply(self.like(residual, self.y, "s"), residual)
         needs = [share >= 0, share <= self.like(residual, self.w, "w")]
         return self.less_offset(cp.sum(share) / unit, residual, unit), needs
+
+    def feasible_residual(self, residual: Array) -> Array:
+        return self.y * np.clip(self.y * residual, 0, self.w)
+
+    def conjugate_value(self, residual: Array) -> float:
+        return float(np.sum((self.y - self.offset) * residual))
+
+    def in_symbols(self, at: LossSymbols) -> LossPiece:
+        assert self.classes is not None
+        margin, share = nt.times(at.y_i, at.eta_i), nt.times(at.y_i, at.r_i)
+        piece = at.kinked(1 - margin, share, 0, 1, at.i.sum(share))
+        return at.of_two_classes(piece, self.classes, -1)

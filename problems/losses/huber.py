@@ -4,12 +4,15 @@ import cvxpy as cp
 import numpy as np
 
 from polarfit.penalties.arrays import Array, as_scale
+from polarfit.penalties.sets.symbolic import notation as nt
+from polarfit.penalties.sets.symbolic.formula import Notation, Symbol, say
+from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
 from polarfit.problems.losses.base import Epigraph, Loss
 from polarfit.problems.losses.location import LARGEST_RESPONSE, Location
 
 
 class Huber(Location):
-    name, latex = "huber", r"\sum_i \min_s \left(\tfrac12 (y_i - \eta_i - s)^2 + \delta |s|\right)"
+    name = "huber"
     is_strictly_convex = is_canonical = is_twice_differentiable = False
 
     def __init__(self, delta: float) -> None:
@@ -44,6 +47,26 @@ class Huber(Location):
         gain = cp.sum(cp.multiply(self.like(residual, self.target / unit, "y"), residual))
         bound = cp.abs(residual / self.delta) <= self.like(residual, self.w, "w")
         return gain - self.total(cp.square(slope), 2 * unit / self.delta**2), [bound]
+
+    def feasible_residual(self, residual: Array) -> Array:
+        return np.clip(residual, -self.delta * self.w, self.delta * self.w)
+
+    def in_symbols(self, at: LossSymbols) -> LossPiece:
+        delta, e = at.board.data("delta", np.array(self.delta), say("the threshold of Huber's loss")), Symbol("e")
+        term = Notation("H({0})", "H({0})", "(cp.huber({0}, {1}) / 2)")
+        inner, outer = 0.5 * nt.square(e), delta * nt.absolute(e) - 0.5 * nt.square(delta)
+        at.board.remark(
+            say("{} is {} if {}, and otherwise {}.", term(e, delta), inner, nt.at_most(nt.absolute(e), delta), outer)
+        )
+        error, size, bound = at.y_i - at.eta_i, nt.absolute(at.r_i), delta * at.w_i
+        piece = LossPiece(
+            at.total(term(error, delta)),
+            at.quadratic_conjugate,
+            at.is_residual(nt.greatest([-delta, nt.lesser(delta, error)])),
+            at.each(nt.at_most(size, bound)),
+            recovery=[at.i.where(nt.equal(at.eta_i, at.y_i - at.r_i / at.w_i), nt.below(size, bound))],
+        )
+        return at.of_reals(piece)
 
 
 def huber(delta: float) -> Loss:

@@ -56,3 +56,7 @@ class Location(Loss):
 
     def simulate(self, signal: Array, rng: np.random.Generator) -> Array:
         return signal + 0.3 * signal.std() * rng.normal(size=len(signal))
+
+    def conjugate_value(self, residual: Array) -> float:
+        """A smooth location loss is quadratic wherever its slope can change."""
+        return float(np.sum(residual * (self.target - 0.5 * self.is_smooth * self.inverse_weights * residual)))

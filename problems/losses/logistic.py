@@ -10,6 +10,9 @@ from scipy.special import entr, expit, logit
 
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.labels import categories
+from polarfit.penalties.sets.symbolic import notation as nt
+from polarfit.penalties.sets.symbolic.formula import Notation
+from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
 from polarfit.problems.losses.base import Epigraph, Loss, read_classes
 
 
@@ -21,7 +24,7 @@ def _are_proportions(levels: Any) -> bool:
 
 
 class Logistic(Loss):
-    name, latex = "logistic", r"\sum_i \left(\log(1 + e^{\eta_i}) - y_i \eta_i\right)"
+    name = "logistic"
     takes_classes = True
     divergence = "the classes are separable by variables that the penalty leaves free"
 
@@ -80,3 +83,24 @@ class Logistic(Loss):
         can_fall, can_rise = self.w * (self.y < 1), self.w * (self.y > 0)
         needs = [cp.multiply(can_fall > 0, change) <= 0, cp.multiply(can_rise > 0, change) >= 0]
         return cp.sum(cp.multiply(np.sign(can_rise) - np.sign(can_fall), change)), needs
+
+    def feasible_residual(self, residual: Array) -> Array:
+        return np.clip(residual, self.w * (self.y - 1), self.w * self.y)
+
+    def conjugate_value(self, residual: Array) -> float:
+        mean = np.clip(self.y - residual * self.inverse_weights, 0, 1)
+        return float(np.sum(self.w * (entr(mean) + entr(1 - mean)) - self.offset * residual))
+
+    def in_symbols(self, at: LossSymbols) -> LossPiece:
+        softplus = Notation("log(1 + exp({0}))", r"\log(1 + \exp({0}))", "cp.logistic({0})")
+        mu, definition = at.mean()
+        piece = LossPiece(
+            at.total(softplus(at.eta_i) - nt.times(at.y_i, at.eta_i)),
+            -at.total(nt.x_log_x(mu) + nt.x_log_x(1 - mu)),
+            at.is_residual(at.y_i - 1 / (1 + nt.exp(-at.eta_i))),
+            at.each(nt.at_least(mu, 0), nt.at_most(mu, 1)),
+            recovery=at.each(nt.equal(at.eta_i, nt.log(mu / (1 - mu)))),
+            definitions=[definition],
+            mean_at_zero=0.5,
+        )
+        return piece if self.classes is None else at.of_two_classes(piece, self.classes, 0)

@@ -5,18 +5,22 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy.special import softmax
+from scipy.special import entr, softmax
 
 from polarfit.penalties.arrays import Array, Matrix, dense
 from polarfit.penalties.labels import categories
+from polarfit.penalties.sets.display import listing
+from polarfit.penalties.sets.symbolic import notation as nt
+from polarfit.penalties.sets.symbolic.formula import OPEN, Notation, say
 from polarfit.penalties.sizes import MOST_DENSE, check_dense
+from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
 from polarfit.problems.losses.base import Epigraph, Loss, read_classes
 
 
 class Multinomial(Loss):
     pointwise = is_strictly_convex = False
     ignores_common_shift = takes_classes = True
-    name, latex = "multinomial", r"\sum_i \left(\log \sum_k e^{\eta_{ik}} - \eta_{i y_i}\right)"
+    name = "multinomial"
     divergence = "the classes are separable by variables that the penalty leaves free"
     is_vector = False
     classes: Array
@@ -90,3 +94,31 @@ class Multinomial(Loss):
     def recession(self, change: cp.Expression) -> Epigraph:
         lead = cp.multiply(self.w > 0, cp.sum(cp.multiply(self.y, change), axis=1, keepdims=True) - change)
         return cp.sum(lead), [lead >= 0]
+
+    def feasible_residual(self, residual: Array) -> Array:
+        others = np.minimum(residual, 0) * (1 - self.y)
+        lost = -others.sum(axis=1, keepdims=True)
+        others *= np.divide(self.w, lost, out=np.ones(self.w.shape), where=lost > self.w)
+        return others - self.y * others.sum(axis=1, keepdims=True)
+
+    def conjugate_value(self, residual: Array) -> float:
+        mean = np.maximum(self.y - residual * self.inverse_weights, 0)
+        return float(np.sum(self.w * entr(mean) - self.offset * residual))
+
+    def in_symbols(self, at: LossSymbols) -> LossPiece:
+        by_row = Notation("sum_k {0:o}", r"\sum_k {0:o}", "cp.sum({0}, axis=1, keepdims=True)", OPEN)
+        log_sum = Notation(
+            "log(sum_k exp({0}))", r"\log \sum_k \exp({0})", "cp.log_sum_exp({0}, axis=1, keepdims=True)", OPEN
+        )
+        (mu, definition), classes = at.mean(), at.classes(self.classes)
+        log_probability = at.eta_i - log_sum(at.eta_i)
+        return LossPiece(
+            at.rows.sum(nt.times(at.w_i, log_sum(at.eta_i) - by_row(nt.times(at.y_i, at.eta_i)))),
+            -at.total(nt.x_log_x(mu)),
+            at.is_residual(at.y_i - nt.exp(log_probability)),
+            [at.i.each(nt.at_least(mu, 0)), at.rows.each(nt.equal(by_row(mu), 1))],
+            recovery=at.each(nt.equal(log_probability, nt.log(mu))),
+            definitions=[definition],
+            response=say("the indicators of the classes {}", nt.label(listing(self.classes.tolist(), str, ", "))),
+            preamble=[f"y = 1.0 * (np.reshape(np.asarray(y), (-1, 1)) == {classes.name})"],
+        )

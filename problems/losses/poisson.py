@@ -7,11 +7,14 @@ import numpy as np
 from scipy.special import entr, logsumexp
 
 from polarfit.penalties.arrays import Array, as_array
+from polarfit.penalties.sets.symbolic import notation as nt
+from polarfit.penalties.sets.symbolic.formula import say
+from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
 from polarfit.problems.losses.base import Epigraph, Loss, one_column
 
 
 class Poisson(Loss):
-    name, latex = "poisson", r"\sum_i \left(e^{\eta_i} - y_i \eta_i\right)"
+    name = "poisson"
     takes_counts = True
     divergence = "variables that the penalty leaves free separate some zero counts, whose means fall to 0"
 
@@ -68,3 +71,23 @@ class Poisson(Loss):
         present = self.w > 0
         needs = [cp.multiply(present, change) <= 0, cp.multiply(present & (self.y > 0), change) >= 0]
         return -cp.sum(cp.multiply(present, change)), needs
+
+    def feasible_residual(self, residual: Array) -> Array:
+        return np.minimum(residual, self.w * self.y)
+
+    def conjugate_value(self, residual: Array) -> float:
+        mean = np.maximum(self.y - residual * self.inverse_weights, 0)
+        return float(np.sum(self.w * (mean + entr(mean)) - self.offset * residual))
+
+    def in_symbols(self, at: LossSymbols) -> LossPiece:
+        mu, definition = at.mean()
+        return LossPiece(
+            at.total(nt.exp(at.eta_i) - nt.times(at.y_i, at.eta_i)),
+            at.total(mu - nt.x_log_x(mu)),
+            at.is_residual(at.y_i - nt.exp(at.eta_i)),
+            at.each(nt.at_least(mu, 0)),
+            recovery=at.each(nt.equal(at.eta_i, nt.log(mu))),
+            definitions=[definition],
+            mean_at_zero=1,
+            response=say("the counts"),
+        )

@@ -5,12 +5,14 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.outliers import outlying
+from polarfit.penalties.sets.symbolic import notation as nt
+from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
 from polarfit.problems.losses.base import Epigraph
 from polarfit.problems.losses.location import Location
 
 
 class Squared(Location):
-    name, latex = "squared", r"\tfrac12 \|y - \eta\|^2"
+    name = "squared"
     typical_curvature, is_quadratic = 1.0, True
 
     def baseline(self) -> Array:
@@ -53,3 +55,17 @@ class Squared(Location):
         mean, needs = self.dual_mean(residual)
         fit = mean - self.like(mean, self.offset, "offset") if self.offset.any() else mean
         return self.value(0 * self.y) / unit - self._half_square(fit, self.w / unit), needs
+
+    def feasible_residual(self, residual: Array) -> Array:
+        return residual
+
+    def in_symbols(self, at: LossSymbols) -> LossPiece:
+        if at.is_weighted:
+            value, conjugate = 0.5 * at.total(nt.square(at.y_i - at.eta_i)), at.quadratic_conjugate
+            condition = at.is_residual(at.y_i - at.eta_i)
+            recovery = at.each(nt.equal(at.eta_i, at.y_i - at.r_i / at.w_i))
+        else:
+            squares = nt.squared_frobenius if at.outputs else nt.squared_norm
+            value, conjugate = 0.5 * squares(at.y - at.eta), 0.5 * squares(at.y) - 0.5 * squares(at.y - at.r)
+            condition, recovery = [nt.equal(at.r, at.y - at.eta)], [nt.equal(at.eta, at.y - at.r)]
+        return at.of_reals(LossPiece(value, conjugate, condition, recovery=recovery, mean_at_zero=0))

@@ -8,8 +8,14 @@ from polarfit.penalties.arrays import Array, as_fraction
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.lowering.balls import lower_balls
 from polarfit.penalties.lowering.normal_form import Lowered, NormalForm
+from polarfit.penalties.sets import access
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.symbolic import notation as nt
+from polarfit.penalties.sets.symbolic.formula import ONE, say
+from polarfit.penalties.sets.symbolic.pieces import derive
+from polarfit.penalties.sets.symbolic.simple_sets import ball
 from polarfit.penalties.solver import queries
+from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
 from polarfit.problems.losses.base import Epigraph, Loss
 from polarfit.problems.losses.location import Location
 from polarfit.problems.losses.nonsmooth import LoweredLoss, NonSmooth, typical_size
@@ -35,7 +41,7 @@ class OfResidual(NonSmooth, Location):
 
 
 class Quantile(OfResidual):
-    name, latex = "quantile", r"\sum_i \max\left(\tau (y_i - \eta_i), (\tau - 1)(y_i - \eta_i)\right)"
+    name = "quantile"
 
     def __init__(self, tau: float) -> None:
         self.tau = as_fraction(tau, "tau")
@@ -58,9 +64,16 @@ class Quantile(OfResidual):
         weights = self.like(residual, self.w, "w")
         return self._gain(residual, unit), [residual >= (self.tau - 1) * weights, residual <= self.tau * weights]
 
+    def feasible_residual(self, residual: Array) -> Array:
+        return np.clip(residual, (self.tau - 1) * self.w, self.tau * self.w)
+
+    def in_symbols(self, at: LossSymbols) -> LossPiece:
+        tau = at.board.data("tau", np.array(self.tau), say("the level of the quantile"))
+        return at.of_reals(at.kinked(at.y_i - at.eta_i, at.r_i, tau - 1, tau, at.inner(at.y, at.r)))
+
 
 class SquareRoot(OfResidual):
-    name, latex = "square_root", r"\|y - \eta\|_2"
+    name = "square_root"
     is_sum_over_rows, is_root_of_squares, growth = False, True, 0.5
 
     def lower(self) -> LoweredLoss:
@@ -92,10 +105,24 @@ class SquareRoot(OfResidual):
             error = cp.multiply(self.like(eta, np.sqrt(self.w), "sqrt(w)"), error)
         return cp.norm(cp.vec(error, order="C")) / unit, []
 
+    def feasible_residual(self, residual: Array) -> Array:
+        return residual / max(1.0, np.sqrt(np.sum(self.inverse_weights * residual**2)))
+
+    def in_symbols(self, at: LossSymbols) -> LossPiece:
+        error, slope = at.y - at.eta, at.r
+        if at.is_weighted:
+            rows = (lambda x: x) if at.rows.subset is None else (lambda x: nt.pick(x, at.rows.subset))
+            roots = nt.root(rows(at.weights))
+            error, slope = nt.hadamard(roots, rows(error)), nt.divided(rows(slope), roots)
+        piece = ball(2, 1, at.board, at.flat(error), at.flat(slope), ONE)
+        return at.of_reals(
+            LossPiece(piece.value, at.inner(at.y, at.r), [*piece.membership, *piece.tight], piece.membership)
+        )
+
 
 class Support(OfResidual):
-    name, latex = "support_loss", r"h_L(y - \eta)"
-    is_sum_over_rows = False
+    name = "support_loss"
+    is_sum_over_rows, has_fixed_size = False, True
 
     def __init__(self, L: ConvexSet) -> None:
         if not isinstance(L, ConvexSet):
@@ -130,6 +157,21 @@ class Support(OfResidual):
 
     def held_out_deviance(self, eta: Array, train: Array, test: Array) -> float:
         return 2 * self._value_on(eta, test)
+
+    def feasible_residual(self, residual: Array) -> Array | None:
+        if not self.weights.all():
+            return None
+        return residual - self.w * access.excess(self.L, (residual / self.w).ravel()).reshape(residual.shape)
+
+    def in_symbols(self, at: LossSymbols) -> LossPiece:
+        error, slope, link = at.y - at.eta, at.r, []
+        if at.is_weighted:
+            error, slope = nt.hadamard(at.weights, error), at.board.variable("v", at.shape)
+            link = [nt.equal(at.r, nt.hadamard(at.weights, slope))]
+        piece = derive(at.board, access.terms(self.L), at.flat(error), at.flat(slope), ONE)
+        membership, gain = [*link, *piece.membership], at.inner(at.y, at.r)
+        whole = LossPiece(piece.value, gain, [*membership, *piece.tight], membership, piece.domain, has_gradient=False)
+        return at.of_reals(whole)
 
 
 def quantile(tau: float) -> Loss:

@@ -1,15 +1,95 @@
-"""Which engine solves a program that has further terms, a ridge matrix or an operator as X."""
+"""Which engine solves a program that has further terms, a ridge matrix or an operator as X.
 
+The sizes were set by the workloads of `benchmarks/losses.py`.
+"""
+
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-from polarfit.problems.engines import table
-from polarfit.problems.engines.base import Engine
+import numpy as np
+
+from polarfit.problems.engines import driver, general, null_model, table
+from polarfit.problems.engines.base import Candidate, Engine, Task
+from polarfit.problems.engines.further import limit, matrix_free, reductions
 from polarfit.problems.program import Program
+from polarfit.problems.solution import Solution
+
+# A pivot costs the square of the number of free variables and pinned rows. Past this many, an interior point wins.
+MOST_MEMBERS = 2500
+# With a sparse X, it wins already when this many variables have no kink of their own, and so must all be free.
+MOST_LOOSE = 300
+
+
+def _takes_kinks(task: Task) -> bool:
+    program = task.program
+    if not program.further or any(term.box is None for term in [program.form, *(t.form for t in program.further)]):
+        return False
+    M = program.scaled.M
+    loose = M.shape[1] - len(np.unique(M.indices[M.indptr[:-1][np.diff(M.indptr) == 1]]))
+    return loose <= MOST_LOOSE or (not program.design.is_sparse and loose <= min(program.n, MOST_MEMBERS // 2))
+
+
+def _kinks(task: Task) -> Iterator[Candidate]:
+    from polarfit.problems.engines.further import kinks  # Numba is slow to import
+
+    return kinks.points(task, MOST_MEMBERS)
+
+
+def _takes_stacked(task: Task) -> bool:
+    program = task.program
+    if program.further or not program.is_least_squares or program.ridge_matrix is None:
+        return False
+    stays_sparse = program.design.is_sparse and not program.intercept
+    return stays_sparse or (program.n + program.ridge_matrix.root.shape[0]) * program.p <= table.MOST_ENTRIES
+
+
+def _takes_square_root(task: Task) -> bool:
+    program = task.program
+    return program.loss.is_root_of_squares and len(program.further) == 1 and not program.objective.has_ridge
+
+
+LIMIT = Engine("limit", limit.applies, limit.points, exact=True)
+ENGINES = (
+    LIMIT,
+    Engine("stacked", _takes_stacked, reductions.stacked, exact=True),
+    Engine("square_root", _takes_square_root, reductions.square_root, exact=True),
+    Engine("kinks", _takes_kinks, _kinks, exact=True),
+    Engine("newton", lambda _: True, partial(general.previous, persist_from=table.COSTLY_CONIC)),
+    table.CONIC,
+)
+# They are marked exact so that the driver never turns to the conic solver for a better lam.
+MATRIX_FREE = (
+    LIMIT,
+    Engine("proximal", table.PROXIMAL.applies, matrix_free.gradient_steps, exact=True),
+    Engine("multipliers", lambda _: True, matrix_free.multipliers, exact=True, interior=True),
+)
 
 
 def engines_for(program: Program, method: str, options: dict[str, Any]) -> tuple[Engine, ...]:
     """The rows for a user's `method`. A plain program gets those of the main table."""
     if method in ("proximal", "coordinate"):
-        program.require_plain(f'method="{method}"', allow=["toward"])
+        program.require_plain(f'method="{method}"', allow=["toward", *["operator"] * (method == "proximal")])
     engines = table.engines_for(program, method, options)
-    return engines if program.extras.keys() <= {"toward"} or method != "auto" else (table.CONIC,)
+    if program.is_matrix_free:
+        if options or method not in ("auto", "proximal"):
+            program.require_entries(f'method="{method}"' + f" with {', '.join(options)}" * bool(options))
+        return MATRIX_FREE
+    return engines if program.has_penalty_alone or method != "auto" or options else ENGINES
+
+
+def last_resort(program: Program) -> Engine:
+    return MATRIX_FREE[-1] if program.is_matrix_free else table.CONIC
+
+
+def lambda_max(program: Program) -> float:
+    if not program.further:
+        return null_model.lambda_max(program)
+    if program.known_lambda_max is None:
+
+        def solve(lam: float) -> Solution:
+            return next(driver.solve(program, np.array([lam]), engines_for(program, "auto", {}), {}))
+
+        top, program.known_limit = limit.find_limit(program, solve)
+        program.known_lambda_max = top
+    return program.known_lambda_max

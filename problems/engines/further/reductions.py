@@ -1,0 +1,112 @@
+"""Engines that solve a plain program in place of the one that they are given."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+from scipy import sparse
+
+from polarfit.penalties.arrays import Array, dense, scale_rows
+from polarfit.penalties.errors import ConvergenceError
+from polarfit.penalties.solver.program import Point
+from polarfit.problems.data.design import design_for
+from polarfit.problems.engines import driver, table
+from polarfit.problems.engines.base import Candidate, Task, along_path
+from polarfit.problems.losses.squared import Squared
+from polarfit.problems.program import Program
+from polarfit.problems.solution import Solution
+
+# The square-root lasso's lam is matched to this relative error, in at most this many paths of least squares.
+_MATCHED, _MOST_PASSES = 1e-13, 40
+# A residual below this share of the null model's is taken to be heading for 0, where the loss has its kink.
+_INTERPOLATING = 1e-4
+
+
+def _plain_path(program: Program, lams: Array, ridge_ratio: float = 0.0) -> Iterator[Solution]:
+    return driver.solve(program, lams, table.engines_for(program, "auto", {}), {}, ridge_ratio)
+
+
+def _absolute(solution: Solution) -> Point:
+    return Point(solution.program.absolute(solution.x), solution.point.v)
+
+
+@along_path
+def stacked(task: Task) -> Iterator[Candidate]:
+    """Least squares with a ridge matrix is least squares with the ridge's root as more rows."""
+    program, objective = task.program, task.program.objective
+    root, target = np.sqrt(program.loss.weights), objective.loss.target[:, 0]
+    if program.design.is_sparse and not program.intercept:
+        X = scale_rows(root, objective.feature_columns(np.arange(program.p)))
+        X = sparse.vstack([X, objective.matrix_root], format="csc")
+    else:
+        target = target - objective.loss.baseline() * program.intercept
+        X = np.asfortranarray(np.vstack([root[:, None] * program.design.columns(), dense(objective.matrix_root)]))
+    loss = Squared().on(np.pad(root * target, (0, X.shape[0] - program.n)), np.ones(X.shape[0]))
+    ratio = (task.ridges[0] - task.ridges[-1]) / ((task.lams[0] - task.lams[-1]) or 1.0)
+    ridge = max(task.ridges[-1] - ratio * task.lams[-1], 0.0)
+    plain = Program(design_for(X, loss, False, False), loss, program.penalty, ridge=ridge)
+    with suppress(ConvergenceError):
+        for solution in _plain_path(plain, task.lams, ratio):
+            x, v, _ = _absolute(solution)
+            x = np.r_[objective.with_intercept(x[None, : program.p])[0], x[program.p :]]
+            yield Candidate(x, v, on_face=True, polished=True)
+
+
+def _next_sizes(lams: Array, known: dict[float, float], floor: float) -> Array:
+    """For each lam, the norm s of the residual at which least squares at lam * s has the residual s.
+
+    Between the knots of a polyhedral penalty, s^2 is linear in (lam s)^2. So each lam takes the chord through the two
+    nearest of the `known` pairs (lam s, s), and then their ratios rise with them.
+    """
+    levels, sizes = np.array(sorted(known.items())).T
+    distance = np.abs(np.log(levels / sizes) - np.log(lams)[:, None])
+    first, second = np.argsort(distance, axis=1)[:, :2].T
+    rate = (sizes[first] ** 2 - sizes[second] ** 2) / (levels[first] ** 2 - levels[second] ** 2)
+    chord = np.sqrt((sizes[first] ** 2 - rate * levels[first] ** 2) / (1 - rate * lams**2))
+    # The root lies between the levels whose ratios straddle lam.
+    above = levels / sizes >= lams[:, None]
+    high = np.where(above, sizes, sizes.max() if above.any(axis=1).all() else np.inf).min(axis=1)
+    low = np.where(above, floor, sizes).max(axis=1)
+    inside = (low <= chord) & (chord <= high)
+    return np.where(inside, chord, np.where(np.isfinite(high), np.sqrt(low * high), low))
+
+
+@along_path
+def square_root(task: Task) -> Iterator[Candidate]:
+    """The square-root loss at lam has the solution of least squares at lam ||r||, which is found for all lam at once.
+
+    It ends at the first lam whose fit interpolates.
+    """
+    program, own = task.program, task.program.levelled_loss
+    loss, lams = Squared().on(own.target, own.weights), task.lams[task.lams > 0]
+    design = None if program.is_identity else program.design
+    plain = Program(design, loss, program.penalty, program.intercept, 0.0, program.standardize)
+    top, root = own.residual_size(), np.sqrt(own.w)
+    sizes, floor, pending = np.full(len(lams), top), _INTERPOLATING * top, np.ones(len(lams), dtype=bool)
+    known: dict[float, float] = {}
+    found: dict[int, tuple[Solution, Array]] = {}
+    with suppress(ConvergenceError):
+        for _ in range(_MOST_PASSES if top else 0):
+            order = np.flatnonzero(pending)[np.argsort(-(lams * sizes)[pending], kind="stable")]
+            for at, solution in zip(order.tolist(), _plain_path(plain, (lams * sizes)[order])):
+                objective = plain.objective
+                error = root * (objective.loss.target - objective.predictor(solution.x))
+                known[solution.lam] = size = max(float(np.linalg.norm(error)), floor / 2)
+                if abs(size - sizes[at]) <= _MATCHED * size:
+                    found[at], pending[at] = (solution, error / size), False
+                elif size < sizes[at] <= 2 * floor:
+                    pending[at:] = False
+                sizes[at] = size
+            if not pending.any():
+                break
+            if len(known) > 1:
+                sizes[pending] = _next_sizes(lams[pending], known, floor)
+    for at, lam in enumerate(lams.tolist()):
+        if at not in found:
+            return
+        solution, direction = found[at]
+        x, v, _ = _absolute(solution)
+        x = x.copy()
+        x[plain.coef_count : plain.objective.size] += plain.baseline[: loss.outputs * plain.intercept]
+        v = np.r_[v * (lam / (solution.witness_lam or solution.lam)), direction[own.weights > 0].ravel()]
+        yield Candidate(x, v, on_face=True, polished=True)
