@@ -21,9 +21,8 @@ def least_squares_noise(problem: Problem) -> tuple[float, int]:
         raise ValueError(
             "sigma cannot be estimated with X=None, which leaves no residual degrees of freedom; pass sigma"
         )
-    X, y = (problem.replace(ridge=0) if problem.ridge else problem).program.least_squares_data(
-        "the estimate of sigma", stacked=True
-    )
+    plain = problem.replace(ridge=0) if problem.constraints is None else problem.replace(ridge=0, constraints=None)
+    X, y = plain.program.least_squares_data("the estimate of sigma", stacked=True)
     X /= np.maximum(np.linalg.norm(X, axis=0), 1e-300)
     coef, _, rank, _ = linalg.lstsq(X, y, cond=1e-11, lapack_driver="gelsy", check_finite=False)
     freedom = observations(problem) - problem.intercept * problem.loss.outputs - int(rank)

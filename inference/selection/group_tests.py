@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from polarfit.inference.arguments import require_fit
+from polarfit.inference.arguments import problem_of, require_fit
 from polarfit.inference.parallel import counted
+from polarfit.inference.risk.degrees import require_gaussian
 from polarfit.inference.selection.contrasts import coefficient_labels
 from polarfit.inference.selection.selective import Selection
 from polarfit.inference.selection.table import stated
@@ -59,6 +60,7 @@ def selective_group_tests(
     that the model and its signs were selected.
     """
     require_fit(fit)
+    require_gaussian(problem_of(fit), "selective_group_tests")
     members, selection = _members(fit, groups), Selection(fit, sigma, condition, "selective_group_tests")
     labels, count = coefficient_labels(fit.problem), fit.problem.program.coef_count
     is_free, rows = np.diff(selection.model.span.indptr) > 0, []

@@ -19,6 +19,11 @@ _OVERDISPERSED = 0.01
 _CONVERGED, _MOST_STEPS = 1e-6, 25
 
 
+def has_unit_rows(loss: Loss) -> bool:
+    """Whether a row is one label or one survival time, and so cannot show a dispersion of its own."""
+    return loss.classes is not None or not loss.is_sum_over_rows
+
+
 def require_likelihood(problem: Problem, call: str, sigma: object = None, allow: Collection[str] = ("toward",)) -> None:
     loss = problem.loss
     if not (loss.is_canonical and loss.is_vector) or loss.is_location:
@@ -28,6 +33,11 @@ def require_likelihood(problem: Problem, call: str, sigma: object = None, allow:
         )
     if sigma is not None:
         raise ValueError(f"the {loss.name} loss has no sigma, since its variance follows from its mean; leave it out")
+    if has_unit_rows(loss) and (loss.weights % 1).any():
+        raise ValueError(
+            f"under the {loss.name} loss, {call} reads sample_weight as a count of identical observations, so it "
+            "must hold whole numbers; sampling or class weights void its variances"
+        )
     problem.program.require_plain(f"{call} under the {loss.name} loss", allow)
 
 
@@ -65,7 +75,7 @@ def dispersion(best: Refit) -> float:
     """Pearson's estimate for counts or proportions that clearly vary more than the model says, and otherwise 1."""
     loss, eta = best.objective.loss, best.eta
     used = loss.weights > 0
-    if not loss.is_sum_over_rows or loss.classes is not None or (freedom := used.sum() - len(best.step)) < 1:
+    if has_unit_rows(loss) or (freedom := int(used.sum()) - len(best.step)) < 1:
         return 1.0
     squares = float(np.sum(loss.residual(eta)[used] ** 2 / np.maximum(loss.variance(eta)[used], 1e-300)))
     return squares / freedom if chdtrc(freedom, squares) < _OVERDISPERSED else 1.0

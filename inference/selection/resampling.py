@@ -148,6 +148,8 @@ def multi_split(
         problem.program.require_plain("multi_split", allowed)
     else:
         likelihood.require_likelihood(problem, "multi_split", allow=allowed)
+        if likelihood.has_unit_rows(problem.loss) and problem.loss.weights.max() > 1:
+            raise ValueError("multi_split must split single observations; repeat the rows in place of sample_weight")
         if (events := likelihood.events(problem.loss)) < least:
             raise ValueError(f"multi_split is asymptotic, and needs at least {least} events, but there are {events:g}")
     if observations(problem) < 10:

@@ -28,11 +28,11 @@ _LEAST_FREEDOM = 15
 _FAR = 7.0
 # Nor is it followed past this many standard errors, where a standard error nears the round-off of y.
 _FARTHEST = 1e12
-# One Newton step will do if it ends within this many standard errors of the maximum likelihood. Otherwise the maximum
-# is the better estimate, once there are so many events for each variable that its own bias is small.
-_NEAR_MAXIMUM, _AMPLE_EVENTS = 0.5, 10
-# With fewer events, one step this far from the maximum is no better.
-_FAR_FROM_MAXIMUM = 1.5
+# One Newton step will do if it ends within this many standard errors of the maximum likelihood. Past that, its
+# intervals cover too seldom, and the maximum takes its place. See docs/inference.md.
+_NEAR_MAXIMUM = 0.5
+# When the two are this far apart the maximum is biased too, unless there are this many events for each variable.
+_FAR_FROM_MAXIMUM, _AMPLE_EVENTS = 1.5, 10
 
 
 class Noise(NamedTuple):
@@ -47,8 +47,7 @@ class Noise(NamedTuple):
 def _gaussian_noise(problem: Problem, sigma: float | None) -> Noise:
     if sigma is not None:
         return Noise(as_scale(sigma, "sigma", positive=True), 0, guarantee_for(sigma))
-    plain = problem.replace(ridge=0) if problem.constraints is None else problem.replace(ridge=0, constraints=None)
-    sigma, freedom = least_squares_noise(plain)
+    sigma, freedom = least_squares_noise(problem)
     if freedom < _LEAST_FREEDOM:
         raise ValueError(
             f"sigma cannot be estimated well, since least squares on all columns leaves only {freedom} residual "
@@ -80,7 +79,7 @@ def _likelihood_estimate(one_step: Refit) -> tuple[Refit, Noise]:
             f"the intervals are asymptotic, and with effects this strong need {_AMPLE_EVENTS} events for each selected "
             f"variable, but there are {events:g} for {count}; {advice}"
         )
-    refit = best if gap > _NEAR_MAXIMUM and events >= _AMPLE_EVENTS * count else one_step
+    refit = best if gap > _NEAR_MAXIMUM else one_step
     dispersion = likelihood.dispersion(best)
     remark = f"; y is overdispersed, so variances are multiplied by {dispersion:.3g}" * (dispersion > 1)
     return refit, Noise(np.sqrt(dispersion), 0, "asymptotic", remark)

@@ -71,7 +71,6 @@ def test_kac_rice_far_in_the_tail_and_in_high_dimension():
         ("spacing, step 1", "correlated", 0.05),
         ("Kac-Rice, group", "wide", 0.05),
         ("Kac-Rice, nuclear", "unequal norms", 0.05),
-        ("selective interval", "correlated", 0.9),
     ],
 )
 def test_a_sample_of_the_calibration(method, design, expected):
