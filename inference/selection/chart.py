@@ -27,6 +27,8 @@ STILL = 1e-12
 _SETTLED, _MOST_ITERATIONS = 1e-7, 8
 # The proximal operator works in one unit for all variables, so it resolves only sizes within this ratio.
 _EVEN = 1e3
+# Its step is at least this share of the coefficients, so that their round-off stays well below a violation.
+_LEAST_STEP = 1e-5
 
 
 def distances(slacks: Array, rates: Array) -> list[float]:
@@ -177,7 +179,7 @@ class Chart:
         coef = ((witness.point.x + self.model.basis @ shift) * units)[:count]
         force = ((pull - witness.gradient - self._gradient_change(shift)) * self.program.value_unit / units)[:count]
         size = max(largest(force), witness.dual_unit * self.program.value_unit / units[:count].max())
-        step = max(largest(coef), units[:count].min()) / size
+        step = max(units[:count].min() ** 2 / self.program.value_unit, _LEAST_STEP * largest(coef) / size)
         return (self._prox(coef + step * force, step * self.model.fit.lam)[0] - coef) / (step * size)
 
     def _step_to(self, pull: Array, on_face: Array, at: float, inside: list[Step]) -> Step:

@@ -12,6 +12,7 @@ from polarfit.inference.selection.other_signs import OtherSigns
 from polarfit.inference.selection.search import BEND, RESOLUTION, Step, extrapolated, follow
 from polarfit.penalties.arrays import Array, largest
 from polarfit.problems.fit import Fit
+from polarfit.problems.losses import Loss
 from polarfit.problems.problem import Problem
 from polarfit.problems.specification import with_program
 
@@ -26,6 +27,10 @@ def _moved(fit: Fit, change: Array) -> Model:
     program = fit.problem.program
     problem = with_program(fit.problem, program.derived(loss=program.loss.shifted(-change)))
     return Model(cast(Problem, problem).solve(fit.lam))
+
+
+def _length(loss: Loss, change: Array) -> float:
+    return float(np.linalg.norm(np.sqrt(loss.w) * change))
 
 
 def _correlations(model: Model) -> Array:
@@ -45,8 +50,7 @@ def _solve_at(model: Model, change: Array, floor: float, at: float, inside: list
 
 def _by_solves(model: Model, change: Array) -> Iterator[float]:
     """The points of `follow`, for any K."""
-    size = float(np.linalg.norm(np.sqrt(model.fit.problem.loss.w) * change))
-    step_to = partial(_solve_at, model, change, _PAST * size)
+    step_to = partial(_solve_at, model, change, _PAST * _length(model.fit.problem.loss, change))
     start = [Step(0.0, True, _correlations(model))]
     if (first := step_to(_FIRST_STEP, start)).inside:
         return follow([*start, first], step_to, _SECOND_STEP)
@@ -56,8 +60,8 @@ def _by_solves(model: Model, change: Array) -> Iterator[float]:
 class Side:
     """The stretches on one side of the observed value, found only as far as they are needed."""
 
-    def __init__(self, walk: Iterator[tuple[float, bool]]) -> None:
-        self._walk, self.reach = walk, 0.0
+    def __init__(self, walk: Iterator[tuple[float, bool]], unit: float = 1.0) -> None:
+        self._walk, self.reach = ((unit * reach, same) for reach, same in walk), 0.0
         self.stretches: list[tuple[float, float]] = []
 
     def extend(self, distance: float) -> bool:
@@ -102,5 +106,9 @@ class Lines:
         """Below and above the observed value, in multiples of a change of y, which changes X'y by `pull`."""
         if self.other_signs is not None:
             return Side(self.other_signs.walk(-pull)), Side(self.other_signs.walk(pull))
+        # The search needs a unit that is no coarser than y itself, whatever sigma was given.
+        loss = self.model.fit.problem.program.objective.loss
+        unit = min(loss.residual_size() / _length(loss, change), 1.0) or 1.0
+        change, pull = unit * change, unit * pull
         below, above = (None, None) if self.chart is None else self.chart.along(pull)
-        return Side(self._walk(-change, -pull, below)), Side(self._walk(change, pull, above))
+        return Side(self._walk(-change, -pull, below), unit), Side(self._walk(change, pull, above), unit)
