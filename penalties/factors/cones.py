@@ -73,6 +73,13 @@ class SecondOrderCones(Cone):
     def merge(cls, factors: Sequence[Self]) -> Self:
         return cls(np.concatenate([f.sizes for f in factors]))
 
+    @property
+    def axis_first(self) -> Array:
+        """The coordinates in the order that conic solvers use."""
+        order = np.arange(self.dim) - 1
+        order[self.starts] = self.axes
+        return order
+
     def _polar_coordinates(self, w: Array) -> tuple[Array, Array, Array]:
         """Each block's distance from the axis, its height, and the boundary ray (unit x, 1) nearest to it."""
         ray = w.copy()

@@ -11,49 +11,6 @@ from polarfit.penalties.arrays import EPS, Array
 from polarfit.penalties.factors.base import SOFTEST, STIFFEST, Face, Factor
 from polarfit.penalties.linalg.triplets import Triplets
 
-# After a Newton step this short, the next would be lost in round-off.
-_SETTLED = 1e-13
-# The logarithm of a multiplier too small to move a point.
-_LEAST_LOG = -80.0
-
-
-def _log_shrunk(log_w: Array, log_multiplier: Array, q: float, start: Array) -> tuple[Array, Array]:
-    """Solve u + multiplier * u^(q - 1) = w for log u, in which it is convex. Also -d log u / d log multiplier."""
-    ceiling = np.minimum(log_w, (log_w - log_multiplier) / (q - 1))
-    log_u = np.minimum(start, ceiling)
-    for _ in range(100):
-        log_t = log_multiplier + (q - 1) * log_u
-        cut = expit(log_t - log_u)
-        slope = 1 + (q - 2) * cut
-        step = (np.logaddexp(log_u, log_t) - log_w) / slope
-        log_u = np.minimum(log_u - step, ceiling)
-        if (np.abs(step) * np.minimum(slope, 1) <= _SETTLED * (1 + np.abs(log_u))).all():
-            break
-    return log_u, cut / slope
-
-
-def _log_shares(log_w: Array, block: Array, q: float, guess: Array, high: Array) -> Array:
-    """log(remainder / projection) for nonzero entries outside unit balls, by Newton's method on each multiplier."""
-    starts = np.flatnonzero(np.diff(block, prepend=-1))
-    low, root, log_u = np.full(len(high), _LEAST_LOG), guess, log_w
-    moved, done = high - low, np.zeros(len(high), dtype=bool)
-    for _ in range(200):
-        log_u, rate = _log_shrunk(log_w, root[block], q, log_u)
-        if done.all():
-            break
-        top = np.maximum.reduceat(log_u, starts)
-        total = np.bincount(block, mass := np.exp(q * (log_u - top[block])))
-        log_norm = top + np.log(total) / q
-        low, high = np.where(log_norm > 0, root, low), np.where(log_norm > 0, high, root)
-        with np.errstate(all="ignore"):
-            step = log_norm * total / np.bincount(block, mass * rate)
-        safe = (low <= root + step) & (root + step <= high) & (np.abs(step) <= moved)
-        done |= np.abs(log_norm) <= EPS / 2
-        step = np.where(done, 0.0, np.where(safe, step, (low + high) / 2 - root))
-        done |= np.abs(step) <= _SETTLED
-        root, log_u, moved = root + step, log_u - rate * step[block], np.abs(step)
-    return root[block] + (q - 2) * log_u
-
 
 class LqBall(Factor):
     def __init__(self, sizes: Array, q: float, radii: Array) -> None:
@@ -91,14 +48,20 @@ class LqBall(Factor):
 
     def split(self, w: Array) -> tuple[Array, Array]:
         """Each part is accurate in its own small entries."""
+        from polarfit.penalties.factors.lq_kernel import log_shares
+
         gauges, share = self.gauges(w), np.full(self.dim, -np.inf)
         if (outside := gauges > 1 + 4 * EPS).any():
             at = np.flatnonzero(outside[self.block] & (w != 0))
-            log_w = np.log(np.abs(w[at])) - np.log(self.radii)[self.block[at]]
+            block = self.block[at]
+            log_w, starts = (
+                np.log(np.abs(w[at])) - np.log(self.radii)[block],
+                np.flatnonzero(np.diff(block, prepend=-1)),
+            )
             # The multiplier is the dual norm of the remainder: below that of w, and near that of a radial remainder.
             most = np.log((self._norms(w, self.dual_order) / self.radii)[outside])
             guess = most + np.log1p(-1 / gauges[outside])
-            share[at] = _log_shares(log_w, (np.cumsum(outside) - 1)[self.block[at]], self.q, guess, most + 1)
+            share[at] = log_shares(log_w, np.append(starts, len(at)), float(self.q), guess, most + 1)
         return w * expit(-share), w * expit(share)
 
     def project(self, w: Array) -> Array:

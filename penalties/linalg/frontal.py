@@ -11,6 +11,8 @@ from polarfit.penalties.compiling import compiled, vectorized
 from polarfit.penalties.linalg.vectors import assign
 
 Fronts = tuple[Array, Array, Array, Array, Array]
+# Fill-in decays with distance. Below this share of its pivot it is lost in round-off, and would only breed denormals.
+_DECAYED = 1e-19
 _at = np.uint64  # an unsigned index needs no test for negatives, which would keep a loop from vectorizing
 
 
@@ -107,13 +109,12 @@ def factor(fronts: Fronts, pointer: Array, column: Array, value: Array, U: Array
 
 
 @vectorized
-def substitute(fronts: Fronts, U: Array, rows: Array, forward: bool) -> None:
-    """Replace each of the rows by its product with the inverse of U' if `forward`, and otherwise of U."""
+def substitute(fronts: Fronts, U: Array, x: Array, forward: bool) -> None:
+    """Replace x by its product with the inverse of U' if `forward`, and otherwise of U."""
     starts, begins, offsets, borders, panels = fronts
     local = np.empty(starts[-1])
-    for turn in range(len(rows) * len(begins)):
-        x, part = rows[turn // len(begins)], turn % len(begins)
-        part = part if forward else len(begins) - 1 - part
+    for turn in range(len(begins)):
+        part = turn if forward else len(begins) - 1 - turn
         first, height, border = (
             starts[part],
             starts[part + 1] - starts[part],
@@ -136,3 +137,23 @@ def substitute(fronts: Fronts, U: Array, rows: Array, forward: bool) -> None:
             local[i] = total
         for i in range(width if forward else height):
             x[first + i if i < height else border[i - height]] = local[i]
+
+
+@vectorized
+def forward_columns(fronts: Fronts, U: Array, columns: Array) -> None:
+    """The forward substitution for many columns at once. It skips the zeros that a panel stores."""
+    starts, begins, offsets, borders, panels = fronts
+    for part in range(len(begins)):
+        first, height = starts[part], starts[part + 1] - starts[part]
+        width = height + offsets[part + 1] - offsets[part]
+        for i in range(height):
+            row, scale = first + i, 1 / U[panels[part] + i * width + i]
+            for k in range(columns.shape[1]):
+                columns[row, k] *= scale
+            for j in range(i + 1, width):
+                multiple = U[panels[part] + i * width + j]
+                if abs(multiple) * scale > _DECAYED:
+                    below = first + j if j < height else borders[offsets[part] + j - height]
+                    source, target = columns[row], columns[below]
+                    for k in range(len(source)):
+                        target[k] -= multiple * source[k]

@@ -127,11 +127,10 @@ def _of_balls(balls: Balls) -> ConicForm:
 
 
 def _of_second_order_cones(factor: SecondOrderCones) -> ConicForm:
-    """-t lies in the cones, whose axes Clarabel takes first."""
-    columns = np.arange(factor.dim) - 1
-    columns[factor.starts] = factor.axes
+    """-t lies in the cones."""
+    A = Triplets.picking(factor.axis_first, factor.dim)
     cones = [("SecondOrderConeT", size) for size in factor.sizes.tolist()]
-    return ConicForm.homogeneous(factor.dim, np.zeros(factor.dim), Triplets.picking(columns, factor.dim), cones)
+    return ConicForm.homogeneous(factor.dim, np.zeros(factor.dim), A, cones)
 
 
 _DIRECT: dict[type[Factor], Callable[[Any], ConicForm]] = {

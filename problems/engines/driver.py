@@ -45,9 +45,8 @@ def _polished(task: Task, candidate: Candidate, interior: bool) -> tuple[Witness
     if interior:
         witness = polish(scaled, start)
         return witness, witness.certificate.ok
-    on_face = candidate.on_face and (
-        candidate.polished or program.coef_count > table.SMALL or not scaled.C.has_small_faces
-    )
+    large = program.coef_count > table.SMALL or not scaled.C.has_small_faces
+    on_face = candidate.on_face and (large or candidate.polished)
     if on_face and not scaled.C.has_small_faces:  # Newton's method cannot afford such a face
         witness = Witness(scaled, start)
         return snapped(witness, on_face=True) if witness.certificate.ok else witness, witness.certificate.ok
@@ -65,6 +64,8 @@ def _moderate_lam(task: Task, witness: Witness) -> float | None:
     Past lambda_max nothing changes. At it the multiplier is on the edge of its face, and far beyond it round-off
     swamps the witness.
     """
+    if task.program.further:
+        return None
     scaled = witness.program
     penalty = scaled.C.support(witness.t)
     faint = penalty < _TRACE * min(abs(witness.objective), 1.0) or not witness.objective

@@ -105,6 +105,7 @@ OWN_PROJECTION = Engine("proximal", own_projection.applies, own_projection.point
 PRIMAL_DUAL = Engine(
     "primal_dual", lambda task: task.lam and task.program.p > TINY, _compiled("primal_dual", "points", large=LARGE)
 )
+BARRIER = Engine("barrier", lambda task: task.lam and task.program.p > TINY, _compiled("primal_dual", "interior"))
 # These see the penalty alone, and so serve only where there is no further term.
 FOR_A_PENALTY = (
     Engine("chain", partial(_denoises, Chain), signals.chain, exact=True),
@@ -129,7 +130,7 @@ WORKING_SET = Engine(
     lambda task: not task.program.is_identity and task.program.design.entries >= LEAST_SCREENED,
     lambda _: iter(()),
 )
-ON_A_WORKING_SET = (PROXIMAL, PRIMAL_DUAL, Engine("splitting", _takes_splitting, general.splitting))
+ON_A_WORKING_SET = (PROXIMAL, PRIMAL_DUAL, BARRIER, Engine("splitting", _takes_splitting, general.splitting))
 ON_ALL_COLUMNS = (
     WORKING_SET,
     *ON_A_WORKING_SET,

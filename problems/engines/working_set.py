@@ -23,6 +23,8 @@ from polarfit.problems.program import Program
 _LEAST_GROWTH = 60
 # Past this share of the columns, a subproblem saves too little.
 _MOST_SHARE = 0.6
+# A screen that leaves out many rows asks for several rounds at each lam, so it pays only below this share.
+_MOST_SHARE_IF_SPLIT = 0.2
 # Conic steps that move most columns, after which the solution is taken to be dense. The first is from a poor point.
 _MOST_DENSE_STEPS = 2
 # Columns that would enter at this share of lam are taken too, which saves most second rounds.
@@ -116,7 +118,8 @@ class WorkingSet:
             return None
         if task.lam != self.lam:
             self._start_at(task)
-        if not 0 < self.chosen.sum() <= _MOST_SHARE * program.p:
+        share = _MOST_SHARE_IF_SPLIT if np.count_nonzero(~self.screen.rows) > _LEAST_GROWTH else _MOST_SHARE
+        if not 0 < self.chosen.sum() <= share * program.p:
             return None
         columns = np.flatnonzero(self.chosen)
         if self._part is None or not np.array_equal(self._part[0], columns) or self._part[1].ridge != program.ridge:
