@@ -36,6 +36,8 @@ from polarfit.inference.risk.jacobian import jacobian, leverages
 from polarfit.inference.risk.noise import estimate_sigma
 from polarfit.inference.risk.tuning import Tuning, tune
 from polarfit.inference.selection.covariance import covariance_test
+from polarfit.inference.selection.fission import fission_intervals
+from polarfit.inference.selection.group_tests import selective_group_tests
 from polarfit.inference.selection.kac_rice import TestResult, kac_rice_test
 from polarfit.inference.selection.resampling import Stability, multi_split, relaxed_fit, stability_selection
 from polarfit.inference.selection.selective import selective_intervals
@@ -159,6 +161,7 @@ __all__ = [
     "error_exponent",
     "estimate_sigma",
     "expected_maximum",
+    "fission_intervals",
     "forward_stepwise",
     "forward_stop",
     "from_constraints",
@@ -202,6 +205,7 @@ __all__ = [
     "randomized_divergence",
     "relaxed_fit",
     "row_groups",
+    "selective_group_tests",
     "selective_intervals",
     "sign_constraints",
     "simulated_degrees_of_freedom",

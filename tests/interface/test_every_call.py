@@ -142,6 +142,16 @@ CALLS = {
         pf.selective_intervals(d.fit(), d.y_unit).set_index("variable").loc[["b", "c"], ["lower", "upper"]]
         * (d.x_unit / d.y_unit)
     ),
+    "selective_group_tests": lambda d: sorted(
+        row.p_value for row in pf.selective_group_tests(d.fit(GROUPS), 3 * d.y_unit).itertuples() if row.df > 1
+    ),
+    "fission_intervals": (
+        lambda d: (
+            pf.fission_intervals(d.problem(), d.y_unit, lambda noisy: noisy.solve(d.lam), rng=0).lower[1:]
+            * (d.x_unit / d.y_unit)
+        ),
+        SAME_ROWS,
+    ),
     "relaxed_fit": lambda d: d.slopes(pf.relaxed_fit(d.fit(FUSED)).coef),
     "multi_split": (lambda d: pf.multi_split(d.problem(), d.lam, 4, rng=0).p_value[1:], ALL - {"permutation"}),
     "stability_selection": (
