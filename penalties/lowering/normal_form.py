@@ -193,6 +193,14 @@ class NormalForm:
         """Whether it is evident that A has full row rank, and there is no z."""
         return not self.hidden and independent_rows(self.M)
 
+    @cached_property
+    def is_definite(self) -> bool:
+        """Whether it is evident that the penalty grows in every direction, because each coefficient has its own row."""
+        if not self.C.holds_origin:
+            return False
+        rows = np.flatnonzero((np.diff(self.M.indptr) == 1) & (self.C.growth > 0)[self.C.block])
+        return bool(np.bincount(self.M.indices[self.M.indptr[rows]], minlength=self.dim)[: self.dim].all())
+
     def _on_rows(self, live: Array) -> tuple[list[Factor], Array]:
         factors, rows = [], live.copy()
         for factor, at in zip(self.C.factors, self.C.coordinates):

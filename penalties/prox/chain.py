@@ -125,16 +125,19 @@ def _flat_blocks(y: Array, lower: Array, upper: Array) -> tuple[Array, Array] | 
     return (means, flat) if flat.mean() > 0.4 else None
 
 
-def fuse(y: Array, lower: Array, upper: Array) -> Array:
+def fuse(y: Array, lower: Array, upper: Array, weights: Array | None = None) -> Array:
     """Minimize 0.5 ||y - x||^2 + sum_i max(lower_i d_i, upper_i d_i), where d_i = x_{i+1} - x_i.
 
-    The bounds may be infinite, and a single pair stands for all.
+    The bounds may be infinite, and a single pair stands for all. Positive `weights` multiply the squares.
     """
     # No multiplier exceeds the total deviation, so wider intervals change nothing but the round-off.
     widest = max(upper.max(), -lower.min())
     if widest > 1e3 * np.abs(y[:: 1 + len(y) // 1000]).max():
         reach = 2 * np.abs(y - y.mean()).sum() + 1e-300
+        reach = reach if weights is None else weights.sum() * np.ptp(y) + 1e-300
         lower, upper = np.maximum(lower, -reach), np.minimum(upper, reach)
+    if weights is not None:
+        return _solve(y, weights, lower, upper)
     if (blocks := _flat_blocks(y, lower, upper)) is None:
         return _solve(y, np.ones(1), lower, upper)
     values, sizes = _pool(y, *blocks)

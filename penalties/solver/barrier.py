@@ -157,7 +157,7 @@ class _Method:
 def solve(program: ScaledProgram, matrix_at: Callable[[Array], NormalMatrix | None]) -> tuple[Point | None, int]:
     """A point near the solution, or None, and the number of steps."""
     method, best, least, idle = _Method(program), None, np.inf, 0
-    for done in range(_MOST_STEPS):
+    for done in range(_MOST_STEPS):  # noqa: B007
         if (error := method.error()) < least:
             best = Point(method.x, method.v)
         least, idle = min(error, least), 0 if error < 0.9 * least else idle + 1

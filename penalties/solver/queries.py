@@ -12,14 +12,13 @@ from polarfit.penalties.outliers import in_tiers, outlying
 from polarfit.penalties.prox.plan import plan
 from polarfit.penalties.solver.newton import SETTLED
 from polarfit.penalties.solver.program import Point, ScaledProgram
+from polarfit.penalties.solver.routes import WORTH_COMPILING, solve_query
 from polarfit.penalties.solver.smooth import Distance, Linear, Smooth
-from polarfit.penalties.solver.solve import polish, solve_certified
+from polarfit.penalties.solver.solve import polish
 from polarfit.penalties.solver.witness import Witness
 
 # A part of A b this small beside its terms is round-off, and does not leave the domain.
 _ROUND_OFF = 1e-12
-# Smaller sets are not worth compiling a direct proximal operator for.
-_WORTH_COMPILING = 200
 # Within this relative distance of the boundary, the tangent is within its square, the tolerance, of the set.
 _NEAR_BOUNDARY = 1e-5
 # A set that is not known to hold the origin locates points only relative to its reach, down to this share of it.
@@ -40,7 +39,7 @@ def support_program(form: NormalForm, b: Array) -> ScaledProgram:
 def minimize_parts(form: NormalForm, b: Array) -> Witness | None:
     """The best z in h_C(A b + B z), or None where the support function is infinite."""
     try:
-        return solve_certified(support_program(form, b), "the support")
+        return solve_query(support_program(form, b), "the support")
     except NoMinimizerError as error:
         if error.infeasible:
             return None
@@ -77,7 +76,7 @@ def gauge(form: NormalForm, u: Array) -> float:
         return np.inf if np.count_nonzero(v) < np.count_nonzero(u) else largest(form.C.gauges(v))
     if not u.any():
         return 0.0
-    direct = form.dim > _WORTH_COMPILING or not form.C.polyhedral or form.C.sizes.max() > 1
+    direct = form.dim > WORTH_COMPILING or not form.C.polyhedral or form.C.sizes.max() > 1
     return (direct and _gauge_by_prox(form, u)) or gauge_with_maximizer(form, u)[0]
 
 
@@ -99,7 +98,7 @@ def _gauge_by_prox(form: NormalForm, u: Array) -> float | None:
 def gauge_with_maximizer(form: NormalForm, u: Array) -> tuple[float, Array]:
     program, slope = fixed_last(lower_level_cone(form), Linear(-u), 1.0)
     try:
-        witness = solve_certified(program, "the gauge")
+        witness = solve_query(program, "the gauge")
     except NoMinimizerError:
         return np.inf, u
     x, v, _ = witness.natural
@@ -127,7 +126,7 @@ def moreau_witness(form: NormalForm, point: Array, scale: float = 1.0, start: Po
     if start is not None and (witness := polish(program, program.from_natural(start), on_face=True)).certificate.ok:
         return witness
     try:
-        return solve_certified(program, "the projection", solvable=form.holds_origin)
+        return solve_query(program, "the projection", solvable=form.holds_origin)
     except NoMinimizerError:
         raise ValueError(_EMPTY) from None
 
@@ -151,7 +150,7 @@ def moreau(form: NormalForm, point: Array, scale: float = 1.0) -> tuple[Array, A
     if form.separable and scale > 0:
         projection = form.A.T @ form.C.scaled(np.full(len(form.C.sizes), scale)).project(form.A @ point)
         return projection, point - projection
-    if form.dim > _WORTH_COMPILING and (direct := plan(form)) is not None:
+    if form.dim > WORTH_COMPILING and (direct := plan(form)) is not None:
         remainder, v = direct.prox(point, scale)
         # A huge entry can cost its neighbours their digits, so then the certificate decides.
         if outlying(point).any() or in_tiers(point):

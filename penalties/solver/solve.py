@@ -19,15 +19,15 @@ _NEAR_APEX = 1e-4
 _PENALTY_PARAMETERS = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e6, 1e12, 1e8)
 # Past this penalty parameter round-off grows, so a point that is certified but not settled is kept.
 _LARGEST_CLEAN = 1e5
-# Factorizations for each round of a warm start. Six rounds then cost about as much as a conic solve.
-_WARM_STEPS = 5
+# The rounds of a warm start, and the factorizations in each. Together they cost about as much as a conic solve.
+WARM_ROUNDS, _WARM_STEPS = 6, 5
 # With this many variables Newton's method is tried again only after the error has fallen by `_MUCH_BETTER`, or is
 # within `_SAFELY` of the tolerance, since its steps then cost as much as the rounds.
 _LARGE, _MUCH_BETTER, _SAFELY = 200, 0.01, 0.3
 # The method of multipliers starts from Newton's point only if that cut the error by this factor.
 _NEWTON_HELPED = 1e-3
 # Where a Newton step is affordable, a start is kept as it is only this far inside the tolerance.
-_MARGIN = 0.2
+MARGIN = 0.2
 # An objective below this share of its unit is solved again in a smaller unit, but not one below the second share.
 _SMALL_OBJECTIVE, _LEAST_UNIT = 1e-3, 1e-8
 
@@ -79,7 +79,7 @@ def polish(
         current = Witness(program, start or program.origin)
         if not np.isfinite(current.imbalance).all():
             current = Witness(program, program.origin)
-        enough = _MARGIN * TOLERANCE if program.C.has_small_faces else TOLERANCE
+        enough = MARGIN * TOLERANCE if program.C.has_small_faces else TOLERANCE
         if on_face and current.error <= enough and current.certificate.ok:
             return snapped(current, on_face=True)
         if start is not None and (apex := _at_apex(current)):
@@ -105,12 +105,15 @@ def failure(witness: Witness, task: str, cause: str = "") -> str:
     return f"{task} could not be certified. The solver stopped at a point, and {shortfall}.{cause}"
 
 
-def solve_certified(program: ScaledProgram, task: str, solvable: bool = False) -> Witness:
-    """Polish a conic solution. Unless known to be `solvable`, the program may be found to have no solution."""
-    start, status = solve_primal(program)
-    if status in ("infeasible", "unbounded") and not solvable:
-        raise NoMinimizerError(f"{task} is {status}", infeasible=status == "infeasible")
-    witness = polish(program, start)
+def solve_certified(
+    program: ScaledProgram, task: str, solvable: bool = False, witness: Witness | None = None
+) -> Witness:
+    """Polish a conic solution, if no witness is at hand. Unless known to be `solvable`, it may have none."""
+    if witness is None:
+        start, status = solve_primal(program)
+        if status in ("infeasible", "unbounded") and not solvable:
+            raise NoMinimizerError(f"{task} is {status}", infeasible=status == "infeasible")
+        witness = polish(program, start)
     # With no loss to set the scale, it came from the widest block, which may have played no part.
     narrowest = program.C.extents.min(initial=1.0, where=program.C.extents > 0)
     size = max(abs(witness.objective), narrowest)

@@ -13,7 +13,7 @@ from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.solver.certificate import TOLERANCE
 from polarfit.penalties.solver.program import Point
 from polarfit.penalties.solver.snapping import snapped
-from polarfit.penalties.solver.solve import SETTLED, polish
+from polarfit.penalties.solver.solve import SETTLED, WARM_ROUNDS, polish
 from polarfit.penalties.solver.witness import Witness
 from polarfit.problems.collinearity import slopes_and_curvatures
 from polarfit.problems.engines import shortcuts, table
@@ -25,8 +25,6 @@ from polarfit.problems.solution import Attempt, Solution, Uncertified
 
 # A ridge above this share of X'X gives every direction a curvature that the certificate can see.
 _FAINT_RIDGE = 1e-12
-# An engine's last point gets this many rounds of the polish. Then the conic solver is quicker.
-_ROUNDS = 6
 # Below this many entries of the design, a second opinion from the conic solver costs little.
 _AFFORDABLE = 20_000
 # At lam = 0, an engine that is this many units out has run off along a flat direction, and lost the fit's digits.
@@ -51,7 +49,7 @@ def _polished(task: Task, candidate: Candidate, interior: bool) -> tuple[Witness
         witness = Witness(scaled, start)
         return snapped(witness, on_face=True) if witness.certificate.ok else witness, witness.certificate.ok
     usable = task.lam or largest(start.x) < _RUN_OFF
-    witness = polish(scaled, start if usable else None, _ROUNDS if candidate.last else 0, on_face)
+    witness = polish(scaled, start if usable else None, WARM_ROUNDS if candidate.last else 0, on_face)
     if not (candidate.last or on_face):
         return witness, witness.error <= SETTLED and witness.certificate.ok
     affordable = program.n * len(scaled.units) < _AFFORDABLE and not on_face

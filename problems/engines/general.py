@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from polarfit.penalties.factors.spectral import LARGEST_FACE
 from polarfit.penalties.solver.conic import solve_dual, solve_primal, solver_name
+from polarfit.penalties.solver.splitting import alternate
 from polarfit.problems.engines.base import Candidate, Task
-from polarfit.problems.engines.splitting import alternate
 
 
 def conic(task: Task, dual: bool = False) -> Iterator[Candidate]:

@@ -7,8 +7,8 @@ import numpy as np
 from polarfit.penalties.arrays import Array, Sparse, largest
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.prox.plan import Plan
+from polarfit.penalties.solver.anderson import Anderson
 from polarfit.penalties.solver.program import Point
-from polarfit.problems.engines.anderson import Anderson
 from polarfit.problems.program import Program
 
 # A step of this share of x is round-off.
@@ -82,8 +82,9 @@ class ProxSteps:
                     break
                 self.L *= 2
             yield point, self.size(move)
-            if not accelerated or weighted @ (advance := new - x) < 0:
-                momentum, advance = 1.0, 0.0
+            advance = new - x
+            if not accelerated or weighted @ advance < 0:
+                momentum = 1.0
             momentum, previous = (1 + (1 + 4 * momentum**2) ** 0.5) / 2, momentum
             weight = (previous - 1) / momentum
             ahead, eta_ahead = new + weight * advance, eta_new + weight * (eta_new - eta)

@@ -5,12 +5,13 @@ import numpy as np
 from polarfit.penalties.arrays import Array, frozen, times
 from polarfit.penalties.sets.structure import Chain
 from polarfit.penalties.solver.certificate import ROUND_OFF, TOLERANCE, Certificate, Evidence, Rates, certify
+from polarfit.penalties.solver.solve import MARGIN
 from polarfit.problems.engines.base import Batch, Candidate, Task
 from polarfit.problems.separable import certify_product, evaluate
 
 Certified = tuple[Certificate, Array, Array | None, Array | None]
 # A point this far inside the tolerance needs no polish.
-_SETTLED = 0.2 * TOLERANCE
+_SETTLED = MARGIN * TOLERANCE
 
 
 def _chain(task: Task, interval: Chain, x: Array) -> Certified:

@@ -37,6 +37,10 @@ class _Changed:
         return np.r_[b, intercept - self.centre @ c, hidden]
 
 
+def has_begun(task: Task) -> bool:
+    return _Changed in task.memory
+
+
 def points(task: Task, engines: Sequence[Engine]) -> Iterator[Candidate]:
     """The points of the first of the engines that takes the product."""
     if _Changed not in task.memory:

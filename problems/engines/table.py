@@ -11,6 +11,7 @@ from typing import Any
 from polarfit.penalties.arrays import as_count, as_flag
 from polarfit.penalties.sets.own_prox import own_prox
 from polarfit.penalties.sets.structure import Chain, LinearTrend
+from polarfit.penalties.solver.routes import LEAST_SIDE
 from polarfit.problems.engines import general, own_projection, proximal, substituted
 from polarfit.problems.engines.base import Candidate, Engine, Points, Task
 from polarfit.problems.engines.special import differences, signals
@@ -18,6 +19,8 @@ from polarfit.problems.program import Program
 
 # Up to this many columns the conic solver is as quick as anything, and needs no compiling (the quickstart).
 TINY = 30
+# Past this many lam, even a tiny problem repays loading a compiled engine (formulas).
+FEW_LAMS = 5
 # Up to this many, Newton's method polishes even a point that is on its face, since that costs little (I2).
 SMALL = 100
 # Past this many, a general Newton step costs more than an engine's own iterations (image-isotropic).
@@ -26,8 +29,6 @@ LARGE = 2000
 MOST_GRAM, MOST_ENTRIES = 2000, 50_000_000
 # A dense change of variables, or splitting in place of the conic solver, pays up to this order (solve, trend).
 MOST_DENSE_BASIS, MOST_SPLIT = 3000, 2500
-# From a semidefinite block of this order, splitting beats an interior point under any loss (the trace lasso).
-LEAST_SIDE = 20
 # From this many entries of X, a conic solve costs more than splitting, than a search for the face from the last
 # lam, or than several conic solves on a working set (wedge, ordered and hierarchy in written.py).
 COSTLY_CONIC = 300_000
@@ -45,7 +46,7 @@ def _compiled(module: str, function: str, **sizes: int) -> Points:
 
 
 def _denoises(kind: type, task: Task) -> bool:
-    return task.program.is_denoising and isinstance(task.program.penalty.structure, kind)
+    return signals.is_signal(task.program) and isinstance(task.program.penalty.structure, kind)
 
 
 def _has_prox(program: Program, by_cuts: bool) -> bool:
@@ -74,7 +75,8 @@ def _takes_differences(task: Task) -> bool:
 def _takes_substitution(task: Task) -> bool:
     """A ridge on b would not be one in other variables."""
     program, form = task.program, task.program.form
-    plain = task.lam and not task.ridges.any() and program.loss.outputs == 1 and program.p > TINY
+    plain = task.lam and not task.ridges.any() and program.loss.outputs == 1
+    plain = plain and (program.p > TINY or len(task.lams) > FEW_LAMS or substituted.has_begun(task))
     if not plain or program.prox_plan is not None or not form.C.has_small_faces or form.C.has_curved_cones:
         return False
     return program.design.is_sparse or program.n * form.M.shape[1] <= MOST_ENTRIES
@@ -118,7 +120,7 @@ FOR_A_PENALTY = (
         signals.prox,
         exact=True,
     ),
-    Engine("banded", lambda task: task.lam and task.program.is_denoising, signals.banded),
+    Engine("banded", lambda task: task.lam and signals.is_signal(task.program), signals.banded),
     ACTIVE_SET,
     Engine("runs", _takes_runs, _compiled("special.runs", "points"), exact=True),
     Engine("differences", _takes_differences, differences.points, exact=True),

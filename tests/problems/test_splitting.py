@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 import polarfit as pf
-from polarfit.problems.engines.anderson import Anderson
+from polarfit.penalties.solver.anderson import Anderson
 
 
 @pytest.fixture

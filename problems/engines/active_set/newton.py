@@ -10,6 +10,10 @@ from polarfit.problems.engines.kernels.sweeps import across_rays
 
 # Past these numbers of blocks, a dense factor costs more than it saves.
 _MOST_FACTORED = {False: 2500, True: 600}
+# Past this many entries, whitening the columns for that factor takes too much memory.
+_MOST_ENTRIES = 1e8
+# The iterations that a diagonal preconditioner may waste before it gives way to a factor.
+_HOPELESS = 300
 # Times the tolerance below, this leaves room for the two other parts of the gap. Round-off sets the finest share.
 _GROWTH_ALLOWANCE, _FINEST_SHARE = 6.0, 0.02
 
@@ -23,6 +27,7 @@ class BlockNewton:
         # A residual is never known better than to the round-off of y.
         self._noise = 0.1 * np.sqrt(2 * working.loss.value(0 * working.eta)) if working.is_quadratic else 0.0
         self._wasted = 0.0  # work spent on conjugate gradients since the model was built
+        self._hard = False
 
     @property
     def _to_round_off(self) -> bool:
@@ -44,12 +49,17 @@ class BlockNewton:
 
     def _current_model(self, rays: Array) -> RadialModel | CoordinateModel:
         working, count = self.working, len(self.working.blocks)
-        if count > _MOST_FACTORED[working.objective.design.is_sparse] or working.eta.size * count > 1e8 * (
-            1 + 9 * working.is_plain
-        ):
+        is_sparse = working.objective.design.is_sparse
+        # Ill-conditioning shows as wasted iterations, and then a sparse X is worth a dense factor after all.
+        self._hard |= isinstance(self.model, CoordinateModel) and self._wasted > _HOPELESS
+        too_large = working.eta.size * count > _MOST_ENTRIES * (1 + 9 * (working.is_plain or is_sparse))
+        if count > _MOST_FACTORED[is_sparse and not self._hard] or too_large:
             if not isinstance(self.model, CoordinateModel):
                 self.model = CoordinateModel(working)
-        elif self.model is None or self._wasted > 6 + count * count / (12 * len(working.x)) + 30 * working.is_quadratic:
+        elif (
+            not isinstance(self.model, RadialModel)
+            or self._wasted > 6 + count * count / (12 * len(working.x)) + 30 * working.is_quadratic
+        ):
             self.model, self._wasted = RadialModel(working, rays), 0.0
         return self.model
 

@@ -20,6 +20,8 @@ from polarfit.problems.separable import Blocks, Layout, evaluate, near_bounds
 
 # All of X is checked once for this many lam, which turns products with vectors into one with a matrix.
 _BATCH = 17
+# A loss that is not quadratic is followed down in steps of this ratio, to this share of lambda_max at most.
+_LONGEST_STRIDE, _LOWEST = 0.6, 1e-5
 
 
 def gram_path(
@@ -107,9 +109,28 @@ class ProductPath:
             working.rays(),
         )
 
+    def _approach(self, pool: _Pool, lam: float, expected: Array) -> Array:
+        """Come down to lam by rough solves, since a far one can admit more columns than the loss has curvature for."""
+        working = self.working
+        if working.is_quadratic or not lam or (self.history[-1:] and lam >= _LONGEST_STRIDE**2 * self.history[-1][0]):
+            return expected
+        reach = pool.layout.critical_lams(expected := pool.forces(working.residual))
+        level = max(largest(reach[np.isfinite(reach) & ~working.chosen[pool.blocks]]), 0.0)
+        if self.history:
+            level = min(level, self.history[-1][0])
+        while (level := level * _LONGEST_STRIDE) > max(
+            lam / _LONGEST_STRIDE**0.5, _LOWEST * largest(reach[np.isfinite(reach)])
+        ):
+            working.set_lam(level)
+            self._admit(pool, expected, level)
+            self.newton.solve(rough=True)
+            expected, self.history = pool.forces(working.residual), []
+        return expected
+
     def _solve(self, pool: _Pool, lam: float, expected: Array) -> Array:
         """Solve at lam over the pool, whose `expected` forces suggest what will enter. Returns the actual forces."""
         working = self.working
+        expected = self._approach(pool, lam, expected)
         working.set_lam(lam)
         self._extrapolate(lam)
         self._admit(pool, expected, 0.98 * lam)

@@ -7,20 +7,20 @@ from polarfit.penalties.compiling import compiled
 
 
 @compiled
-def _hat_moments(t: Array, y: Array, left: int, right: int, moments: Array) -> None:
-    """Sums over [left, right) of the products of the falling hat, the rising hat and y."""
+def _hat_moments(t: Array, y: Array, w: Array, left: int, right: int, moments: Array) -> None:
+    """Weighted sums over [left, right) of the products of the falling hat, the rising hat and y."""
     falling = both = rising = y_falling = y_rising = 0.0
     scale = 1 / (t[right] - t[left])
     for i in range(left, right):
         up = (t[i] - t[left]) * scale
-        down = 1 - up
-        falling, both, rising = falling + down * down, both + down * up, rising + up * up
-        y_falling, y_rising = y_falling + down * y[i], y_rising + up * y[i]
+        down, weighted = w[i] * (1 - up), w[i] * up
+        falling, both, rising = falling + down * (1 - up), both + down * up, rising + weighted * up
+        y_falling, y_rising = y_falling + down * y[i], y_rising + weighted * y[i]
     moments[0], moments[1], moments[2], moments[3], moments[4] = falling, both, rising, y_falling, y_rising
 
 
 @compiled
-def _fit_nodes(t: Array, y: Array, nodes: Array, v: Array, moments: Array) -> Array:
+def _fit_nodes(t: Array, y: Array, w: Array, nodes: Array, v: Array, moments: Array) -> Array:
     """The values at the nodes when each bends with multiplier v, by a tridiagonal solve."""
     count = len(nodes)
     diagonal, values = np.zeros(count), np.zeros(count)
@@ -32,7 +32,7 @@ def _fit_nodes(t: Array, y: Array, nodes: Array, v: Array, moments: Array) -> Ar
         ratio = moments[left, 1] / diagonal[k]
         diagonal[k + 1] = moments[left, 2] - ratio * moments[left, 1]
         values[k + 1] = moments[left, 4] + shear - ratio * values[k]
-    values[-1] = (values[-1] + y[-1]) / (diagonal[-1] + 1)
+    values[-1] = (values[-1] + w[-1] * y[-1]) / (diagonal[-1] + w[-1])
     for k in range(count - 2, -1, -1):
         values[k] = (values[k] - moments[nodes[k], 1] * values[k + 1]) / diagonal[k]
     return values
@@ -45,8 +45,8 @@ def _bend(t: Array, nodes: Array, values: Array, k: int) -> float:
 
 
 @compiled
-def add_knots(t: Array, y: Array, lam: float, x: Array, v: Array, sign: Array, careful: bool) -> int:
-    """One round of an active-set method for 0.5 ||y - x||^2 + lam * (total change of slope of x over t).
+def add_knots(t: Array, y: Array, w: Array, lam: float, x: Array, v: Array, sign: Array, careful: bool) -> int:
+    """One round of an active-set method for 0.5 w'(y - x)^2 + lam * (total change of slope of x over t).
 
     It finds the best x whose bends have the given signs, and its multiplier v. Each stretch between knots on which
     |v| exceeds lam then gets a new knot. Returns how many were added.
@@ -63,9 +63,9 @@ def add_knots(t: Array, y: Array, lam: float, x: Array, v: Array, sign: Array, c
     for k in range(count):
         now[k] = x[nodes[k]]
         if k:
-            _hat_moments(t, y, nodes[k - 1], nodes[k], moments[nodes[k - 1]])
+            _hat_moments(t, y, w, nodes[k - 1], nodes[k], moments[nodes[k - 1]])
     while True:
-        target = _fit_nodes(t, y, nodes[:count], v, moments)
+        target = _fit_nodes(t, y, w, nodes[:count], v, moments)
         kept, dropped = 1, False
         wrong = np.zeros(count)
         for k in range(1, count - 1):
@@ -79,7 +79,7 @@ def add_knots(t: Array, y: Array, lam: float, x: Array, v: Array, sign: Array, c
         for k in range(1, count):
             if wrong[k] > 0 and (k == first if careful else wrong[k - 1] <= wrong[k] > wrong[k + 1]):
                 sign[nodes[k]], dropped = 0, True
-                _hat_moments(t, y, nodes[kept - 1], nodes[k + 1], moments[nodes[kept - 1]])
+                _hat_moments(t, y, w, nodes[kept - 1], nodes[k + 1], moments[nodes[kept - 1]])
             else:
                 nodes[kept], now[kept], kept = nodes[k], now[k], kept + 1
         if not dropped:
@@ -95,7 +95,7 @@ def add_knots(t: Array, y: Array, lam: float, x: Array, v: Array, sign: Array, c
         for i in range(left + 1, right):
             moment += shear * (t[i] - t[i - 1])
             x[i], v[i] = target[k] + slope * (t[i] - t[left]), moment
-            shear += y[i] - x[i]
+            shear += w[i] * (y[i] - x[i])
         tilt = (v[right] - start - moment - shear * (t[right] - t[right - 1])) / width
         peak, where = lam * (1 + 1e-13), -1
         for i in range(left + 1, right):
