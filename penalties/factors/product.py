@@ -42,6 +42,7 @@ class Factors(Factor):
         self.bounded = all(factor.bounded for factor in factors)
         self.has_curved_cones = not all(factor.polyhedral or factor.bounded for factor in factors)
         self.has_small_faces = all(factor.has_small_faces for factor in factors)
+        self.matrix_side = max(factor.matrix_side for factor in factors)
         self.holds_origin = all(factor.holds_origin for factor in factors)
         # Only a curved part that does not have the origin inside it can meet a linear constraint at a tangent.
         self.may_touch = self.has_curved_cones or not (self.polyhedral or self.holds_origin)

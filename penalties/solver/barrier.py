@@ -28,6 +28,8 @@ from polarfit.penalties.solver.program import Point, ScaledProgram
 _GOAL, _USABLE, _MOST_IDLE, _MOST_STEPS = 1e-11, 1e-7, 12, 70
 # D is capped at this many times the multipliers' size, which is a proximal term on v. Equations need one.
 _STIFFEST = 1e9
+# A long row gets a lower cap, since its multiplier would magnify the error of Woodbury's identity.
+_STIFFEST_LONG = 1e4
 # A damping in this share of the usual unit leaves an imbalance near the goal.
 _DAMPING_UNIT = 1e-2
 # The share of the way to the boundary that a step takes.
@@ -123,6 +125,7 @@ class _Method:
 
     def step(self, matrix: NormalMatrix) -> bool:
         M, MT, starts = self.program.M, self.program.MT, self.starts
+        self.softness[matrix.apart] = 1 / (_STIFFEST_LONG * self.level)
         w, size = jordan.scaling(starts, self.s, self.z)
         point, model = size * jordan.boost(starts, w, self.z, 1.0), self._model(w, size)
         aim, solve = -point, None

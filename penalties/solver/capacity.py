@@ -24,7 +24,7 @@ _SUPERNODAL_ORDER = 30_000
 
 def check_entries(program: ScaledProgram) -> None:
     """Refuse, before anything is built, a program whose data alone are too large."""
-    entries, side = program.smooth.entries + program.M.nnz, max(f.matrix_side for f in program.C.factors)
+    entries, side = program.smooth.entries + program.M.nnz, program.C.matrix_side
     if entries > MOST_ENTRIES or max(side, program.smooth.matrix_side) > LARGEST_SIDE:
         raise ValueError(
             f"this conic program is past the limits of {MOST_ENTRIES:,} nonzeros and of semidefinite blocks of order "

@@ -61,12 +61,13 @@ class NormalMatrix:
     Attributes:
         least_curvature: of f, if its sparse part is diagonal, and otherwise 0.
         diagonal: that of the Hessian if it has nothing else, and otherwise None.
+        apart: the rows of M that Woodbury's identity takes.
         steps: the number of factorizations.
     """
 
     def __init__(self, program: ScaledProgram, H: Matrix, root: Array, refined: bool) -> None:
         self.M, count, apart = program.M, H.shape[0], _kept_apart(program, refined)
-        self._apart, self._long = np.flatnonzero(apart), dense(self.M[apart])
+        self.apart, self._long = np.flatnonzero(apart), dense(self.M[apart])
         M = sparse.diags_array(~apart * 1.0) @ self.M if apart.any() else self.M
         starts = M.indptr[np.append(program.C.starts, program.C.dim)].astype(np.intp)
         pairs = blockwise.entry_pairs(starts, M.indices.astype(np.intp), int(np.sum(np.diff(starts) ** 2)))
@@ -103,7 +104,7 @@ class NormalMatrix:
         self.steps += 1
         values = self.system.base.copy()
         blockwise.add_curvature(self._rows, self._products, self._slots, stiffness, model, values)
-        diagonal, rows = values[self._diagonal_slots], np.sqrt(stiffness * model[0])[self._apart, None] * self._long
+        diagonal, rows = values[self._diagonal_slots], np.sqrt(stiffness * model[0])[self.apart, None] * self._long
         for damping in _DAMPINGS:
             values[self._diagonal_slots] = diagonal + damping * (_LEAST_DIAGONAL * unit + diagonal)
             if np.isfinite(solution := (solve := self.system.factor(values, rows))(right)).all():

@@ -8,11 +8,12 @@ from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.factors.product import Factors, generated_cone
 from polarfit.penalties.lowering.conic_data import lower_level_cone
 from polarfit.penalties.lowering.normal_form import Lowered, NormalForm
+from polarfit.penalties.lowering.substitution import substitution
 from polarfit.penalties.outliers import in_tiers, outlying
 from polarfit.penalties.prox.plan import plan
 from polarfit.penalties.solver.newton import SETTLED
 from polarfit.penalties.solver.program import Point, ScaledProgram
-from polarfit.penalties.solver.routes import WORTH_COMPILING, solve_query
+from polarfit.penalties.solver.routes import LEAST_SIDE, WORTH_COMPILING, solve_query
 from polarfit.penalties.solver.smooth import Distance, Linear, Smooth
 from polarfit.penalties.solver.solve import polish
 from polarfit.penalties.solver.witness import Witness
@@ -27,6 +28,8 @@ _LEAST_SHARE = 1e-3
 _MOST_RATIOS = 50
 # Each ratio is raised by this share, past its round-off, so that the last one leaves a remainder of exactly 0.
 _JUST_ABOVE = 2e-14
+# A prox that must be solved for is taken this far above, where the certificate can tell that it is 0.
+_CLEARLY_ABOVE = 1e-9
 _EMPTY = "the set is empty"
 
 
@@ -76,22 +79,30 @@ def gauge(form: NormalForm, u: Array) -> float:
         return np.inf if np.count_nonzero(v) < np.count_nonzero(u) else largest(form.C.gauges(v))
     if not u.any():
         return 0.0
-    direct = form.dim > WORTH_COMPILING or not form.C.polyhedral or form.C.sizes.max() > 1
-    return (direct and _gauge_by_prox(form, u)) or gauge_with_maximizer(form, u)[0]
+    if (change := substitution(form)) is not None:  # then only one v has A'v = u and B'v = 0
+        v = change.inverse[: form.dim].T @ u
+        if not v[form.C.dim :].any() and (level := largest(form.C.gauges(v[: form.C.dim]))) < np.inf:
+            return level
+    return _gauge_by_prox(form, u) or gauge_with_maximizer(form, u)[0]
 
 
 def _gauge_by_prox(form: NormalForm, u: Array) -> float | None:
     """Dinkelbach's iteration. Every b bounds the gauge from below, and a remainder of 0 bounds it from above."""
-    if (direct := plan(form)) is None or not form.holds_origin or form.few_free_directions.shape[1]:
+    C = form.C
+    direct = plan(form) if form.dim > WORTH_COMPILING or C.sizes.max() > 1 else None
+    spectral = C.bounded and not form.hidden and C.matrix_side >= LEAST_SIDE
+    if not ((direct or spectral) and form.holds_origin) or form.few_free_directions.shape[1]:
         return None
-    level, b = 0.0, direct.prox(u, 0.0)[0]
+    level, b = 0.0, direct.prox(u, 0.0)[0] if direct else u
     for _ in range(_MOST_RATIOS):
         if not b.any():
             return level
-        if not (penalty := form.C.support(form.A @ b)) > 0:
+        if not (penalty := C.support(form.A @ b)) > 0:
             break
-        level = max(float(u @ b) / penalty, level) * (1 + _JUST_ABOVE)
-        b = direct.prox(u, level)[0]
+        if (ratio := float(u @ b) / penalty) <= level and not direct:  # a true remainder would have raised it
+            return level
+        level = max(ratio, level) * (1 + _JUST_ABOVE)
+        b = direct.prox(u, level)[0] if direct else moreau_witness(form, u, level * (1 + _CLEARLY_ABOVE)).natural.x
     return None
 
 

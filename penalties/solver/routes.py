@@ -42,7 +42,7 @@ def _by_splitting(program: ScaledProgram) -> Witness | None:
 def solve_query(program: ScaledProgram, task: str, solvable: bool = False) -> Witness:
     witness = None
     with np.errstate(all="ignore"):
-        if len(program.units) and max(factor.matrix_side for factor in program.C.factors) >= LEAST_SIDE:
+        if len(program.units) and program.C.matrix_side >= LEAST_SIDE:
             witness = _by_splitting(program)
         elif len(program.units) > WORTH_COMPILING:
             witness = _by_normal_matrix(program)

@@ -86,7 +86,7 @@ def _takes_splitting(task: Task) -> bool:
     program, C = task.program, task.program.form.C
     if not task.lam:
         return False
-    if max(factor.matrix_side for factor in C.factors) >= LEAST_SIDE:
+    if C.matrix_side >= LEAST_SIDE:
         return program.is_identity or program.design.entries * program.loss.outputs**2 <= MOST_ENTRIES
     cheap = program.loss.is_quadratic and not (program.design.is_sparse or C.has_curved_cones)
     # A large block, such as SLOPE's, can have a conic form of quadratic size.

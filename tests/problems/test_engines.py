@@ -292,8 +292,8 @@ def test_the_sparse_factorization(rng, count, density, rank):
     A[-1], root, right = 0.1, rng.normal(size=(rank, count)), rng.normal(size=count)
     A = A + A.T + np.diag(A.sum(axis=0) + A.sum(axis=1))
     system = SparseSystem(sparse.csr_array(A), root, np.zeros((2, 0), dtype=int))
-    np.testing.assert_allclose((A + root.T @ root) @ system.solve(system.base, right), right, atol=1e-11)
-    assert np.isnan(system.solve(-system.base, right)).all()
+    np.testing.assert_allclose((A + root.T @ root) @ system.factor(system.base, root[:0])(right), right, atol=1e-11)
+    assert np.isnan(system.factor(-system.base, root[:0])(right)).all()
 
 
 def test_lambda_max_on_a_graph_in_pieces(rng):
@@ -347,3 +347,65 @@ def test_splitting_serves_other_factors(rng, no_conic_solver):
     fit = problem.solve(1)
     no_conic_solver()
     assert_matches_cvxpy(fit)
+
+
+@pytest.mark.parametrize("order", [0, 1, 2, 3])
+def test_a_weighted_trend_with_gaps_agrees_with_cvxpy(order):
+    rng = np.random.default_rng(order)
+    t, w = np.cumsum(rng.uniform(0.5, 1.5, 60)), rng.integers(0, 3, 60) * (np.arange(60) > 1)
+    y, K = np.sin(t / 6) + 0.2 * rng.normal(size=60), pf.trend_filter(60, order, t)
+    problem = pf.Problem(None, y, K, sample_weight=w)
+    top, b, D = problem.lambda_max(), cp.Variable(60), K.normal_form.A
+    assert K.support(problem.solve(1.001 * top).coef) < 1e-10 < K.support(problem.solve(0.999 * top).coef)
+    for fit in problem.path([0.1 * top, 0.001 * top]):
+        cost = 0.5 * w @ cp.square(y - b) + fit.lam * K.normal_form.C.extents @ cp.abs(D @ b)
+        assert fit.objective == pytest.approx(cp.Problem(cp.Minimize(cost)).solve("CLARABEL"), rel=1e-6)
+        assert len(fit.attempts) == 1
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize(
+    "K",
+    [pf.slope(np.linspace(2, 1, 12)), pf.tree_lasso([-1, 0, 0, 1, 1, 2] + [-1] * 6), pf.Ball(12, q=3)],
+    ids=["slope", "tree", "lq"],
+)
+def test_columns_in_their_own_units_take_few_steps(K, loss):
+    rng = np.random.default_rng(0)
+    Z = rng.normal(size=(200, 12)) + rng.normal(size=(200, 1))
+    y = Z @ rng.normal(size=12) + 2 * rng.normal(size=200)
+    problem = pf.Problem(Z * np.geomspace(0.1, 150, 12), y > 0 if loss == "logistic" else y, K, loss, intercept=True)
+    path = problem.path(problem.grid(8))
+    assert max(fit.attempts.iterations.sum() for fit in path) < 150
+    np.testing.assert_allclose(path[-1].coef, problem.solve(path[-1].lam, "cvxpy").coef, rtol=1e-8, atol=1e-12)
+
+
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_written_cones_are_solved_with_dense_products(loss):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 120))
+    y = rng.poisson(np.exp(0.4 * X[:, :3].sum(axis=1)))
+    K = pf.from_constraints(120, lambda u: [cp.sum_largest(cp.square(u), 5) <= 1, cp.sum(u[:7]) == 0])
+    problem = pf.Problem(X, y, K, loss, intercept=True)
+    fit = problem.solve(12)
+    assert fit.attempts.engine.tolist() == ["barrier"]
+    np.testing.assert_allclose(fit.coef, problem.solve(12, "cvxpy").coef, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "K",
+    [
+        pf.sparse_group_lasso(np.arange(240) // 6) + pf.nonnegative(240),
+        pf.lasso(240) + pf.fused_lasso(240),
+        pf.latent_group_lasso([range(start, start + 9) for start in range(0, 232, 7)]),
+        pf.lasso(240) + pf.Subspace(np.ones((240, 1))),
+        pf.group_lasso([range(start, start + 9) for start in range(0, 232, 7)]),
+    ],
+    ids=["prox", "chain", "substitution", "dense row", "overlap"],
+)
+def test_the_gauge_and_prox_of_a_large_set_agree_with_cvxpy(K):
+    u, b = np.random.default_rng(0).normal(size=240), cp.Variable(240)
+    penalty, needs = K.normal_form.epigraph(b)
+    level = cp.Problem(cp.Maximize(u @ b), [penalty <= 1, *needs]).solve("CLARABEL")
+    assert K.gauge(u) == pytest.approx(level, rel=1e-6)
+    cp.Problem(cp.Minimize(0.5 * cp.sum_squares(b - u) + level / 2 * penalty), needs).solve("CLARABEL")
+    np.testing.assert_allclose(K.prox(u, level / 2), b.value, atol=1e-3)
