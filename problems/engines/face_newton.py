@@ -93,18 +93,20 @@ class FaceNewton:
         return prox.step(point.x + direction, pull, L)
 
     def improved(self, start: Point, error: float) -> Array:
-        """One round. The objective never rises."""
-        prox, point, directions = self.prox, start, []
-        level, labels = prox.value(start.x), classes(start.x, self.count)
-        level, damping = level + _SAME_VALUE * abs(level), min(max(error, _LEAST_DAMPING), _MOST_DAMPING)
+        """The best point of one round, which ends with a step that meets no kink."""
+        point, best, level, labels = start, start.x, self.prox.value(start.x), classes(start.x, self.count)
+        damping = min(max(error, _LEAST_DAMPING), _MOST_DAMPING)
         for _ in range(_MOST_FACES):
-            directions.append(self._direction(start.x, point, labels, damping))
-            merged = self._merged(point, directions[-1])
-            if (fewer := classes(merged.x, self.count)).max() >= labels.max():
-                x = point.x + directions[-1]
+            direction, blocked = self._direction(start.x, point, labels, damping), None
+            for length in halvings():
+                merged = self._merged(point, length * direction)
+                if crosses := (fewer := classes(merged.x, self.count)).max() < labels.max():
+                    blocked = merged, fewer
+                x = merged.x if crosses else point.x + length * direction
+                if (value := self.prox.value(x)) <= level + _SAME_VALUE * abs(level):
+                    best, level = x, value
+                    break
+            if blocked is None or best is not x:
                 break
-            point, labels, x = merged, fewer, merged.x
-        if prox.value(x) <= level:
-            return x
-        trials = (self._merged(start, length * directions[0]).x for length in halvings(20))
-        return next((trial for trial in trials if prox.value(trial) <= level), start.x)
+            point, labels = blocked  # the nearest kink, even if the step stopped short of it
+        return best
