@@ -10,6 +10,8 @@ import pandas as pd
 from polarfit.penalties.arrays import Array, frozen
 from polarfit.penalties.provenance import chosen, plain, source
 from polarfit.problems.fit import Fit
+from polarfit.problems.models.prediction import Rule
+from polarfit.problems.models.summary import path_summary
 from polarfit.problems.results import Result, class_facts
 
 
@@ -23,7 +25,7 @@ def by_output(variables: pd.Index, outputs: pd.Index) -> pd.MultiIndex:
 
 def coefficient_table(problem: Any, lams: Array, coefs: Array) -> pd.DataFrame:
     """A row for each lam, and a column for each variable, or for each variable and output."""
-    columns = pd.RangeIndex(problem.p) if problem.axes.variables is None else problem.axes.variables
+    columns = pd.RangeIndex(problem.p) if problem.axes.coordinates is None else problem.axes.coordinates
     if coefs.ndim == 3:
         columns = by_output(columns, problem.axes.outputs)
     return pd.DataFrame(
@@ -62,8 +64,8 @@ class Path(Result):
 
     @property
     def coefs(self) -> Any:
-        """A row for each lam. It is a DataFrame if X was one."""
-        return self._coef_array() if self[0].problem.axes.variables is None else self.to_frame()
+        """A row for each lam. It is a DataFrame if X was one, or if a signal had an index."""
+        return self._coef_array() if self[0].problem.axes.coordinates is None else self.to_frame()
 
     @property
     def intercepts(self) -> Array:
@@ -72,6 +74,16 @@ class Path(Result):
     @property
     def objectives(self) -> Array:
         return frozen(np.array([fit.objective for fit in self]))
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """The mean for new rows at each lam, so that `path.predict(X)[i]` is `path[i].predict(X)`."""
+        rules = [Rule.of(fit.problem, fit.solution) for fit in self]
+        rows = rules[0].rows(X, offset)
+        return np.array([rule.mean(rule.predictor(*rows)) for rule in rules])
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each lam, with the size of the model, its df and the deviance explained."""
+        return path_summary(self[0].problem, self.lams, [fit.solution for fit in self])
 
     def to_frame(self) -> pd.DataFrame:
         return coefficient_table(self[0].problem, self.lams, self._coef_array())

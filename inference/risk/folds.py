@@ -1,115 +1,130 @@
 """Cross-validation of a path."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator, Sequence
 from functools import partial
-from numbers import Integral
-from typing import Any
 
 import numpy as np
-import pandas as pd
+from scipy.interpolate import make_interp_spline
 
 from polarfit.inference.parallel import run_jobs
-from polarfit.penalties.arrays import Array, as_count
-from polarfit.penalties.labels import Labelled
-from polarfit.problems.data.tables import check_rows
+from polarfit.inference.risk.scores import Score
+from polarfit.inference.risk.splits import Fold, check_classes
+from polarfit.penalties.arrays import Array
+from polarfit.penalties.named.differences import fused_lasso, trend_filter
+from polarfit.penalties.sets.structure import Chain, LinearTrend
 from polarfit.problems.problem import Problem
 from polarfit.problems.specification import reweighted
 
-Score = Callable[[Any, Array], float]
-Fold = tuple[Array, Array]
+# Past this many entries of X, workers are threads, which share it.
+_SHARED_ENTRIES = 5e6
+# The predictors of this many entries in all are held at once.
+_BATCH_ENTRIES = 5e6
+
+
+def factors_for(rows: float, growth: float, standardize: bool) -> tuple[float, float]:
+    """What keeps lam, and the ridge, in step with a loss on `rows` times as many rows.
+
+    The loss grows by a power of that number. Standardized coefficients grow by its square root, and make up for part.
+    """
+    return rows ** (growth - standardize / 2), rows ** (growth - standardize)
+
+
+def _factors(problem: Problem, rows: Array) -> tuple[float, float]:
+    share = float(problem.loss.weights[rows].sum() / problem.loss.weights.sum())
+    return factors_for(share, problem.loss.growth, problem.standardize and not problem.program.is_identity)
 
 
 def on_rows(problem: Problem, rows: Array) -> tuple[Problem, float]:
-    """The problem on some rows, centred and scaled by them alone, and the factor that carries lam over to it.
-
-    Losses are sums, so the penalty shrinks with the data. Standardized columns absorb the square root of that.
-    """
-    share = float(problem.loss.weights[rows].sum() / problem.loss.weights.sum())
-    if (classes := problem.loss.classes) is not None and len(np.unique(problem.y[rows])) < len(classes):
-        raise ValueError("a class is missing from the training rows; use a stratified splitter, or merge rare classes")
+    """The problem on some rows, centred and scaled by them alone, and the factor that carries lam over to it."""
+    check_classes(problem, rows)
     try:
         part = reweighted(problem, rows)
     except ValueError as error:
         raise ValueError(f"the training rows of a fold cannot be fitted alone, since among them {error}") from error
-    return (part, np.sqrt(share)) if problem.standardize else (part.replace(ridge=share * problem.ridge), share)
+    for_lam, for_ridge = _factors(problem, rows)
+    return (part if for_ridge == 1 else part.replace(ridge=for_ridge * problem.ridge)), for_lam
 
 
-def held_out(problem: Problem, lams: Array, score: Score | None, fold: Fold) -> Array:
+def _between_neighbours(problem: Problem, lams: Array, train: Array) -> list[Array] | None:
+    """A fused or linear trend fit with gaps is the fit without those points, joined by straight lines.
+
+    That is quicker, and it settles the value in a gap at a jump, where any between the two sides is optimal.
+    """
+    program, loss = problem.program, problem.loss
+    weights = loss.weights * np.bincount(train, minlength=problem.n)
+    kept, is_plain = np.flatnonzero(weights), not (program.extras or problem.intercept or problem.standardize)
+    if not (program.is_identity and is_plain and not program.ridge and loss.is_location and len(kept) > 1):
+        return None
+    match program.penalty.structure:
+        case Chain(lower, upper) if lower == -upper and upper < np.inf:
+            positions, K, lams = np.arange(problem.n), fused_lasso(len(kept)), upper * lams
+            wanted = np.clip(positions, kept[0], kept[-1])
+        case LinearTrend(positions):
+            K, wanted = trend_filter(len(kept), 1, positions[kept]), positions
+        case _:
+            return None
+    part = Problem(None, loss.target[kept], K, loss, sample_weight=weights[kept])
+    path = part.path(_factors(problem, train)[0] * lams)
+    return [make_interp_spline(positions[kept], fit.coef, k=1)(wanted) for fit in path]
+
+
+def _predictors(problem: Problem, lams: Array, ridge_ratio: float, train: Array) -> Iterator[tuple[Array, Array]]:
+    """For each lam, the fold's predictor on all the rows as the solver measures it, and its coefficients."""
+    program = problem.program
+    if not ridge_ratio and (signals := _between_neighbours(problem, lams, train)) is not None:
+        found = [(signal, 0.0) for signal in signals]
+    else:
+        (part, for_lam), for_ridge = on_rows(problem, train), _factors(problem, train)[1]
+        path = part.path(for_lam * lams, ridge_ratio=ridge_ratio * for_ridge / for_lam)
+        found = [(np.asarray(fit.coef), fit.intercept) for fit in path]
+        del part, path
+    step = 1 + int(_BATCH_ENTRIES // problem.loss.offset.size)
+    for batch in (found[first : first + step] for first in range(0, len(found), step)):
+        xs = np.array([program.variables(coef, np.atleast_1d(intercept)) for coef, intercept in batch])
+        yield from zip(program.objective.predictors(xs), (coef for coef, _ in batch))
+
+
+def held_out(problem: Problem, lams: Array, score: Score | None, fold: Fold, ridge_ratio: float = 0.0) -> Array:
     """A row of mean held-out deviances, one for each lam, and then a row of scores if there is a `score`."""
-    train, test = fold
-    part, ratio = on_rows(problem, train)
-    coefs = [(np.asarray(fit.coef), fit.intercept) for fit in part.path(ratio * lams)]
-    del part
-    xs = np.array([problem.program.variables(coef, np.atleast_1d(intercept)) for coef, intercept in coefs])
-    loss, etas = problem.program.objective.loss, problem.program.objective.predictors(xs)
-    deviances = np.array([loss.held_out_deviance(eta, train, test) for eta in etas]) / loss.weights[test].sum()
-    if score is None:
-        return deviances[None]
-    test = test[loss.weights[test] > 0]
-    if not loss.allows_intercept:
-        # No intercept makes up for the solver's centring, and the score must see what `predict` gives.
-        centre = problem.program.design.shift + problem.program.design.centre
-        etas = etas + np.array([centre @ coef for coef, _ in coefs]).reshape(len(lams), 1, -1)
-    means = (loss.mean((eta + loss.offset)[test]) for eta in etas)
-    return np.array([deviances, [score(problem.y[test], mean[:, 0] if loss.is_vector else mean) for mean in means]])
+    (train, test), loss, design = fold, problem.program.objective.loss, problem.program.design
+    scored, measures, deviance = test[loss.weights[test] > 0], [], None
+    for eta, coef in _predictors(problem, lams, ridge_ratio, train):
+        deviance = deviance or loss.held_out(train, test)  # only now, so that a fold that cannot be fitted says so
+        measures.append([deviance(eta) / loss.weights[test].sum()])
+        if score is not None:
+            if not loss.allows_intercept:
+                # No intercept makes up for the solver's centring, and the score must see what `predict` gives.
+                eta = eta + (design.shift + design.centre) @ (coef if problem.toward is None else coef - problem.toward)
+            measures[-1].append(score.of(loss, scored, (eta + loss.offset)[scored]))
+    return np.transpose(measures)
 
 
-def _splits(problem: Problem, cv: Any, groups: Any, rng: Any) -> Iterable[Any]:
-    from sklearn import model_selection
-
-    kinds = problem.loss.strata
-    y = problem.y if kinds is None else kinds
-    if cv is None and groups is not None and len(np.unique(groups)) <= 10:
-        return model_selection.LeaveOneGroupOut().split(y, y, groups)
-    if cv is None or isinstance(cv, Integral):
-        name = "Stratified" * (kinds is not None) + "Group" * (groups is not None) + "KFold"
-        count, seed = 5 if cv is None else as_count(cv, "cv", 2), int(np.random.default_rng(rng).integers(2**31))
-        return getattr(model_selection, name)(count, shuffle=True, random_state=seed).split(y, y, groups)
-    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
-        raise TypeError(f"cv must be a number of folds, a splitter or a list of (train, test), not {type(cv).__name__}")
-    if not hasattr(cv, "split"):
-        return cv
-    X = problem.X
-    if problem.axes.variables is not None and not problem.program.design.is_sparse:
-        X = pd.DataFrame(X, problem.axes.rows, problem.axes.variables, copy=False)
-    return cv.split(X, y, groups)
+def pooled(losses: Sequence[Array], sizes: Sequence[float]) -> tuple[Array, Array]:
+    """The mean over the folds, weighted by their sizes, and its standard error."""
+    mean = np.average(losses, axis=0, weights=sizes)
+    with np.errstate(invalid="ignore"):
+        variance = np.average((losses - mean) ** 2, axis=0, weights=sizes)
+    return mean, np.sqrt(variance / (len(sizes) - 1)) if len(sizes) > 1 else np.full(mean.shape, np.nan)
 
 
-def _read_fold(split: Any, count: int) -> Fold:
-    try:
-        train, test = (np.arange(count)[np.asarray(rows) if len(rows) else []] for rows in split)
-    except (IndexError, TypeError, ValueError) as error:
-        raise ValueError(f"each fold of cv must be a pair (train, test) of row positions or masks: {error}") from None
-    if not len(train):
-        raise ValueError("a fold of cv has no training rows")
-    if len(both := np.intersect1d(train, test)):
-        raise ValueError(f"a fold of cv has row {both[0]} in both its training and its test rows")
-    return train, test
-
-
-def make_folds(problem: Problem, cv: Any, groups: Any, rng: Any) -> list[Fold]:
-    """The training and test rows of each fold whose test rows carry weight."""
-    if problem.program.is_identity:
-        raise ValueError('with X=None a held-out row has no coefficient of its own; use criterion="sure" or "gcv"')
-    problem.program.require_rows("cross-validation")
-    check_rows(problem.n, X=Labelled(problem.y, problem.axes.rows), groups=groups)
-    folds = [_read_fold(split, problem.n) for split in _splits(problem, cv, groups, rng)]
-    if groups is not None and any(
-        np.isin(np.asarray(groups)[test], np.asarray(groups)[train]).any() for train, test in folds
-    ):
-        raise ValueError("cv puts one group in both the training and the test rows; use a splitter such as GroupKFold")
-    if not (folds := [fold for fold in folds if problem.loss.weights[fold[1]].any()]):
-        raise ValueError("cv has no fold with test rows that carry weight; an iterator of folds serves only once")
-    return folds
+def check_signal(problem: Problem) -> None:
+    """With X=None a held-out point has no data of its own, so its neighbours must speak for it."""
+    program = problem.program
+    if not program.is_identity:
+        return
+    if problem.standardize:
+        raise ValueError("with X=None a held-out point has no scale, so cross-validation needs standardize=False")
+    if not (problem.K.structure or program.extras.keys() & {"ridge_matrix", "constraints"}) and program.form.separable:
+        raise ValueError(
+            f"with X=None, {problem.K!r} ties no point to its neighbours, so a held-out point cannot be predicted; "
+            'use criterion="sure" or "gcv"'
+        )
 
 
 def cross_validate(
-    problem: Problem, lams: Array, folds: list[Fold], score: Score | None, n_jobs: int | None
+    problem: Problem, lams: Array, folds: list[Fold], score: Score | None, n_jobs: int | None, ridge_ratio: float = 0.0
 ) -> tuple[Array, Array]:
-    """The mean of `held_out`, weighted by the folds' sizes, and its standard error."""
-    job = partial(held_out, problem, lams, score)
-    losses = np.array(run_jobs(job, folds, n_jobs, "folds", share_memory=problem.program.design.stored.size > 5e6))
-    sizes = [problem.loss.weights[test].sum() for _, test in folds]
-    mean = np.average(losses, axis=0, weights=sizes)
-    variance = np.average((losses - mean) ** 2, axis=0, weights=sizes)
-    return mean, np.sqrt(variance / (len(folds) - 1)) if len(folds) > 1 else np.full(mean.shape, np.nan)
+    """The mean of `held_out`, and its standard error."""
+    job = partial(held_out, problem, lams, score, ridge_ratio=ridge_ratio)
+    losses = run_jobs(job, folds, n_jobs, "folds", share_memory=problem.program.design.entries > _SHARED_ENTRIES)
+    return pooled(losses, [problem.loss.weights[test].sum() for _, test in folds])

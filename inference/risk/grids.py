@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from polarfit.penalties.arrays import EPS, Array
-from polarfit.penalties.errors import ConvergenceError
+from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.problems.fit import Fit
 from polarfit.problems.path import Path
 from polarfit.problems.problem import Problem
@@ -33,11 +33,11 @@ def decades_below(lams: Array) -> Iterator[Array]:
         last *= steps[-1]
 
 
-def _deviances(fits: Sequence[Fit]) -> Array:
-    """With the ridge, so that they never rise as lam falls."""
+def _deviances(problem: Problem, fits: Sequence[Fit]) -> Array:
+    """With the part of the ridge that does not follow lam, so that they never rise as lam falls."""
     objective = fits[0].problem.program.objective
     xs = np.array([fit.solution.x[: objective.size] for fit in fits])
-    shrinkage = objective.ridge * np.sum(xs[:, : objective.coef_count] ** 2, axis=1)
+    shrinkage = np.array([2 * problem.program.objective.ridge_value(x) for x in xs])
     return shrinkage + [objective.loss.deviances(eta).sum() for eta in objective.predictors(xs)]
 
 
@@ -55,24 +55,28 @@ class Room:
     def extend(self, path: Path) -> range:
         """Take in fits at smaller lams. Returns their positions."""
         self.lams, starts = np.append(self.lams, path.lams), range(0, len(path), _BATCH)
-        self.deviances = np.hstack([self.deviances, *(_deviances(path.fits[at : at + _BATCH]) for at in starts)])
+        found = [_deviances(self.problem, path.fits[at : at + _BATCH]) for at in starts]
+        self.deviances = np.hstack([self.deviances, *found])
         return range(len(self.lams) - len(path), len(self.lams))
 
     def _least_deviance(self) -> float:
         # A likelihood may have no maximum, and no grid goes below the round-off of its first lam.
         lam = 0.0 if self.problem.loss.divergence is None else EPS * self.lams[0]
         try:
-            return float(_deviances([self.problem.solve(lam)])[0])
+            return float(_deviances(self.problem, [self.problem.solve(lam)])[0])
+        except NoMinimizerError:
+            return -np.inf
         except ConvergenceError as error:
             # It only says where to stop, so it needs no certificate. A floor that is too low lengthens the search.
-            return (
-                0.0 if error.fit is None or not (found := _deviances([error.fit])[0]) < self.deviances.min() else found
-            )
+            found = np.inf if error.fit is None else _deviances(self.problem, [error.fit])[0]
+            return found if found < self.deviances.min() else min(0.0, 2 * self.deviances.min())
 
     def _up_to(self, last: int) -> Array:
         """The room at each fit. The unpenalized fit can be costly, so 0 stands in until the deviance stalls."""
         earlier = self.deviances[self.lams >= 10 * self.lams[last]]
-        if self._floor is None and len(earlier) and self.deviances[last] > _STALLED * earlier[-1]:
+        stalls = len(earlier) and self.deviances[last] > _STALLED * earlier[-1]
+        # The least value of a user's own loss may be unknown, and below 0.
+        if self._floor is None and (stalls or self.deviances[last] < -_ROUND_OFF * abs(self.deviances[0])):
             self._floor = self._least_deviance()
         return self.deviances[: last + 1] - (self._floor or 0.0)
 
@@ -84,7 +88,7 @@ class Room:
             and room <= _FAINT_DEVIANCE * loss.weights.sum() / self.problem.program.observations
         ):
             return True
-        return bool(room <= _ROUND_OFF * self.deviances[last] + _EXACT_FIT * self.deviances[0])
+        return bool(room <= _ROUND_OFF * abs(self.deviances[last]) + _EXACT_FIT * abs(self.deviances[0]))
 
     def turned(self, last: int, curve: Array, stderr: Array) -> bool:
         """Whether the curve has stopped improving, while the fit went most of the way to the unpenalized one."""

@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from polarfit.inference.arguments import problem_of
 from polarfit.inference.parallel import run_jobs
 from polarfit.inference.risk.folds import held_out
 from polarfit.inference.risk.jacobian import leave_one_out_predictor
+from polarfit.inference.risk.splits import check_classes
 from polarfit.penalties.arrays import Array, dense
 from polarfit.problems.fit import Fit
 from polarfit.problems.path import Path
@@ -46,35 +46,40 @@ def _column_shares(problem: Problem) -> Array:
     return problem.loss.weights * sizes**2
 
 
-def _refitted(problem: Problem, lams: Array, row: int) -> Array:
+def _refitted(problem: Problem, lams: Array, ridge_ratio: float, row: int) -> Array:
     fold = np.delete(np.arange(problem.n), row), np.array([row])
-    return held_out(problem, lams, None, fold)[0] * problem.loss.weights[row]
+    return held_out(problem, lams, None, fold, ridge_ratio)[0] * problem.loss.weights[row]
 
 
-def leave_one_out(path: Path, n_jobs: int | None) -> tuple[Array, Array]:
+def leave_one_out(problem: Problem, path: Path, ridge_ratio: float, n_jobs: int | None) -> tuple[Array, Array]:
     """The mean leave-one-out deviance at each lam, and its standard error over the observations.
 
     The step assumes that the face stays as it is, which fails on wide data. So the most influential rows are
     refitted, and an even sample of the others measures the step's bias. Both double until that is known well.
+    Without a Hessian to step by, every row is refitted.
     """
-    problem, lams = problem_of(path[0]), path.lams
-    steps, gains = np.array([_stepped(fit) for fit in path]).transpose(1, 0, 2)
-    risk = np.maximum(gains.max(axis=0) / _PRECISION, _column_shares(problem))
+    lams, can_step = path.lams, problem.loss.is_smooth and not problem.program.design.is_matrix_free
+    steps, risk = np.zeros((len(lams), problem.n)), np.zeros(problem.n)
+    problem.program.require_rows("leave-one-out")
+    check_classes(problem)
+    if can_step:
+        steps, gains = np.array([_stepped(fit) for fit in path]).transpose(1, 0, 2)
+        risk = np.maximum(gains.max(axis=0) / _PRECISION, _column_shares(problem))
     rows = np.flatnonzero(problem.loss.weights)
     rows = rows[np.argsort(-risk[rows], kind="stable")]
     errors, bias = np.full(steps.shape, np.nan), np.zeros(len(lams))
 
     def refit(chosen: Array, pending: Array) -> None:
         if len(new := chosen[np.isnan(errors[np.argmax(pending), chosen])]):
-            found = run_jobs(partial(_refitted, problem, lams[pending]), list(new), n_jobs, "rows")
+            found = run_jobs(partial(_refitted, problem, lams[pending], ridge_ratio), list(new), n_jobs, "rows")
             errors[np.ix_(pending, new)] = np.transpose(found) - steps[np.ix_(pending, new)]
 
     pending, count = np.ones(len(lams), dtype=bool), _FIRST_SAMPLE
-    if len(rows) >= max(_MANY_ROWS, _ROWS_PER_COEFFICIENT * problem.program.coef_count):
+    if can_step and len(rows) >= max(_MANY_ROWS, _ROWS_PER_COEFFICIENT * problem.program.coef_count):
         refit(rows[risk[rows] >= _LARGE_SHARE], pending)
         pending = ~pending
     while pending.any():
-        if 3 * count >= len(rows):
+        if 3 * count >= len(rows) or not can_step:
             refit(rows, pending)
             bias[pending] = 0
             break

@@ -1,111 +1,93 @@
-"""Choose lam."""
+"""Choose lam, and with it a ridge ratio or one of several penalties."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
-from polarfit.inference.arguments import problem_of, require_function, require_problem
-from polarfit.inference.risk.degrees import degrees_of_freedom, observations, require_gaussian
-from polarfit.inference.risk.folds import Score, cross_validate, make_folds
+from polarfit.inference.arguments import require_problem, require_set
+from polarfit.inference.risk.criteria import charged, check_criterion, noise_variance
+from polarfit.inference.risk.degrees import degrees_of_freedom, observations
+from polarfit.inference.risk.folds import check_signal, cross_validate
 from polarfit.inference.risk.grids import Room, decades_below
 from polarfit.inference.risk.leave_one_out import leave_one_out
-from polarfit.inference.risk.noise import estimate_sigma
-from polarfit.penalties.arrays import Array, as_count, as_scale, frozen
+from polarfit.inference.risk.scores import Score, read_score
+from polarfit.inference.risk.splits import Fold, make_folds
+from polarfit.inference.risk.tuned import TUNED, Tuning
+from polarfit.penalties.arrays import Array, as_array, as_count, as_weights, frozen
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.provenance import plain
-from polarfit.problems.fit import Fit, at_chosen_lam
+from polarfit.problems.fit import at_chosen_lam
 from polarfit.problems.path import Path
 from polarfit.problems.problem import Problem
-from polarfit.problems.results import Result
+from polarfit.problems.ridge_grid import default_lams
+from polarfit.problems.specification import marked
+
+__all__ = ["Tuning", "tune"]
 
 CRITERIA = ("cv", "loo", "sure", "cp", "aic", "bic", "gcv")
 # Past this share of the degrees of freedom, GCV tends to 0 / 0, and its dips mean nothing.
 _GCV_SHARE = 0.9
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Tuning(Result):
-    """The criterion's `curve` and its `stderr` along `path`. Lower is better.
-
-    `fit` is at the best `lam`. `fit_1se` is at `lam_1se`, the largest within one standard error of the best.
-
-    >>> import polarfit as pf
-    >>> tune(pf.Problem(None, [9, 0.5, -0.5], pf.lasso(3)), "sure", lams=[0.1, 0.6, 3], sigma=1).lam
-    0.6
-    """
+class Judge(NamedTuple):
+    """How every candidate is measured."""
 
     criterion: str
-    path: Path
-    curve: Array
-    stderr: Array
+    variance: float = 1.0
+    folds: list[Fold] | None = None
+    score: Score | None = None
+    n_jobs: int | None = None
 
     @property
-    def lams(self) -> Array:
-        return self.path.lams
+    def sign(self) -> int:
+        return -1 if self.score and self.score.greater_is_better else 1
 
-    def _largest_within(self, allowance: Array) -> Fit:
-        best = np.nanargmin(self.curve)
-        near = self.curve <= self.curve[best] + np.nan_to_num(allowance[best])
-        return self.path[int(np.argmax(np.where(near, self.lams, -1)))]
+    def measure(self, problem: Problem, ridge_ratio: float, path: Path) -> Array:
+        """Curves on which lower is better, and then their standard errors.
 
-    @property
-    def fit(self) -> Fit:
-        return self._largest_within(np.zeros(len(self.curve)))
+        A score follows the deviance, since alone it can be flat.
+        """
+        if self.folds is not None:
+            measures = np.array(cross_validate(problem, path.lams, self.folds, self.score, self.n_jobs, ridge_ratio))
+            measures[0, -1] *= self.sign
+            return measures
+        if self.criterion == "loo":
+            return np.array(leave_one_out(problem, path, ridge_ratio, self.n_jobs))[:, None]
+        return np.array([charged(fit, self.criterion, self.variance) for fit in path]).T[:, None]
 
-    @property
-    def fit_1se(self) -> Fit:
-        return self._largest_within(self.stderr)
-
-    @property
-    def lam(self) -> float:
-        return self.fit.lam
-
-    @property
-    def lam_1se(self) -> float:
-        return self.fit_1se.lam
-
-    def to_frame(self) -> pd.DataFrame:
-        return pd.DataFrame({self.criterion: self.curve, "stderr": self.stderr}, pd.Index(plain(self.lams), name="lam"))
-
-    def _facts(self) -> dict[str, Any]:
-        at_edge = {"note": "the best lam is the smallest tried"} if self.lam == self.lams.min() else {}
-        return {"criterion": self.criterion, "lam": self.lam, "lam_1se": self.lam_1se, **at_edge}
-
-
-def _criterion(fit: Fit, criterion: str, variance: float) -> tuple[float, float]:
-    """The value and its standard error, from the spread of the observations' deviances."""
-    objective, count = fit.problem.program.objective, observations(problem_of(fit))
-    eta = objective.predictor(fit.solution.x)
-    with np.errstate(all="ignore"):
-        deviances = np.nan_to_num(objective.loss.deviances(eta)[objective.loss.weights > 0], nan=np.inf, posinf=np.inf)
-        total, spread = deviances.sum(), deviances.std() * np.sqrt(len(deviances))
-    spread = spread if fit.problem.program.summarizes is None else np.nan
-    df = degrees_of_freedom(fit)
-    match criterion:
-        case "sure" | "cp":
-            return total + variance * (2 * df - count), spread
-        case "aic" | "bic":
-            return total / variance + df * (
-                2 if criterion == "aic" else np.log(fit.problem.program.observations)
-            ), spread / variance
-    if df > count - 0.5:
-        return np.inf, np.nan
-    scale = (1 - df / count) ** -2 / objective.loss.weights.sum()
-    return total * scale, spread * scale
+    def tuning(self, path: Path, measures: Array) -> Tuning:
+        curve, stderr = measures[:, -1]
+        if not np.isfinite(curve).any():
+            raise ValueError(f"the {self.criterion} criterion is not finite at any lam; try larger lams")
+        # Any fit of the path may be picked by looking at the curve.
+        path = Path(tuple(at_chosen_lam(fit, TUNED) for fit in path))
+        label = self.score.name if self.score else "deviance" if self.criterion in ("cv", "loo") else None
+        sizes = np.array([np.count_nonzero(fit.problem.program.coefficients(fit.solution.x)) for fit in path])
+        return Tuning(
+            self.criterion,
+            path,
+            frozen(self.sign * curve),
+            frozen(stderr),
+            path.lams,
+            label or self.criterion.upper(),
+            frozen(sizes),
+            greater_is_better=self.sign < 0,
+        )
 
 
-def _deepened(problem: Problem, count: int, measure: Callable[[Path], Array], criterion: str) -> tuple[Path, Array]:
-    """The default grid and its measures, continued until every curve has turned or the fit has saturated."""
-    room, path = Room(problem), problem.path(plain(problem.grid(count)))
+def _deepened(problem: Problem, ridge_ratio: float, lams: Array, judge: Judge) -> tuple[Path, Array]:
+    """A grid and its measures, continued until every curve has turned or the fit has saturated."""
+    solve: Callable[[Array], Path] = partial(problem.path, ridge_ratio=ridge_ratio)
+    measure, room, path = partial(judge.measure, problem, ridge_ratio), Room(problem), solve(lams)
     measures = measure(path)
 
     def ends_at(last: int) -> bool:
-        if criterion == "gcv" and degrees_of_freedom(path[last]) > _GCV_SHARE * observations(problem):
+        if judge.criterion == "gcv" and degrees_of_freedom(path[last]) > _GCV_SHARE * observations(problem):
             return True
         return room.saturated(last) or all(room.turned(last, *pair) for pair in zip(*measures))
 
@@ -113,7 +95,7 @@ def _deepened(problem: Problem, count: int, measure: Callable[[Path], Array], cr
         return path, measures
     for lams in decades_below(path.lams):
         try:
-            more = problem.path(lams)
+            more = solve(lams)
             path, measures = Path(path.fits + more.fits), np.concatenate([measures, measure(more)], axis=-1)
         except ConvergenceError as error:
             raise ConvergenceError(
@@ -124,6 +106,30 @@ def _deepened(problem: Problem, count: int, measure: Callable[[Path], Array], cr
     return path, measures
 
 
+def _tune_one(problem: Problem, ridge_ratio: float, lams: Any, judge: Judge, in_search: bool) -> Tuning:
+    if judge.folds is not None:
+        check_signal(problem)
+    if lams is None or isinstance(lams, Integral):
+        count = 100 if lams is None else as_count(lams, "lams")
+        if not in_search or ridge_ratio or problem.lambda_max():
+            grid = plain(default_lams(problem, ridge_ratio, count))
+            return judge.tuning(*_deepened(problem, ridge_ratio, grid, judge))
+        lams = [0.0]  # lam changes nothing, but the fit still competes
+    path = problem.path(plain(lams), ridge_ratio=ridge_ratio)
+    return judge.tuning(path, judge.measure(problem, ridge_ratio, path))
+
+
+def _with_penalties(problem: Problem, penalties: Any) -> dict[Any, Problem]:
+    if penalties is None:
+        return {None: problem}
+    if not isinstance(penalties, Mapping) or not penalties:
+        raise TypeError("penalties must be a nonempty dict from names to sets, such as {'lasso': pf.lasso(p)}")
+    sets = {name: K(problem.p) if callable(K) else K for name, K in penalties.items()}
+    for name, K in sets.items():
+        require_set(K, f"penalties[{name!r}]")
+    return {name: problem.replace(K=K) for name, K in sets.items()}
+
+
 def tune(
     problem: Problem,
     criterion: str = "cv",
@@ -131,9 +137,11 @@ def tune(
     sigma: float | None = None,
     cv: Any = None,
     groups: Any = None,
-    score: Score | None = None,
+    score: Any = None,
     rng: Any = None,
     n_jobs: int | None = None,
+    ridge_ratio: ArrayLike = 0.0,
+    penalties: Mapping[Any, Any] | None = None,
 ) -> Tuning:
     """Choose lam along a path, for any K.
 
@@ -144,10 +152,15 @@ def tune(
         lams: the values to try, or the length of `problem.grid()`. That grid, which is the default, is continued
             at the same spacing until the curve has turned or the fit has saturated.
         sigma: the noise level for SURE, AIC and BIC. By default it is estimated by least squares.
-        cv: a number of shuffled folds, a scikit-learn splitter, or a list of (train, test) rows. The default is
-            5 folds, or with at most 10 `groups`, one for each. Centring and scaling happen inside each fold.
+        cv: a number of shuffled folds, a fold id for each row, a scikit-learn splitter, or a list of (train, test)
+            rows. The default is 5 folds, or with at most 10 `groups`, one for each. Centring and scaling happen
+            inside each fold. With X=None, a held-out point is filled in from its neighbours by the penalty.
         groups: a label for each row. Rows with one label are held out together.
-        score: `score(y, predicted_mean)` in place of the deviance. Lower must be better.
+        score: in place of the deviance, a scikit-learn scorer or its name, such as "roc_auc", or "concordance".
+            It may also be a function `score(y, predicted_mean)`, for which lower must be better.
+        ridge_ratio: as in `path`, or a list of them to search.
+        penalties: a dict of named sets to search in place of K. Each may also be a function of p. Every candidate
+            has its own grid and the same folds. The winner is `tuned.penalty`, and `tuned.summary()` lists them all.
 
     >>> import polarfit as pf
     >>> X = np.random.default_rng(0).normal(size=(50, 6))
@@ -156,36 +169,23 @@ def tune(
     [True, False, False, False, False]
     """
     require_problem(problem)
-    if score is not None:
-        require_function(score, "score", "(y, predicted_mean)")
     if (criterion := str(criterion).lower()) not in CRITERIA:
         raise ValueError(f"criterion must be one of {CRITERIA}, not {criterion!r}")
+    scoring = read_score(score, problem.loss)
     if criterion != "cv" and any(option is not None for option in (cv, groups, score)):
         raise ValueError(f'cv, groups and score apply to criterion="cv" only, not {criterion!r}')
-    if criterion in ("sure", "cp"):
-        require_gaussian(problem, 'SURE, unlike criterion="aic",')
-    if criterion == "gcv" and not problem.loss.is_canonical:
-        raise ValueError(f'under the {problem.loss.name} loss one outlier would decide "gcv"; use "cv" or "loo"')
-    variance = 1.0
-    if criterion in ("sure", "cp", "aic", "bic") and problem.loss.is_quadratic:
-        variance = (estimate_sigma(problem) if sigma is None else as_scale(sigma, "sigma", positive=True)) ** 2
-    folds = make_folds(problem, cv, groups, rng) if criterion == "cv" else []
-
-    def measure(path: Path) -> Array:
-        """Curves, and then their standard errors. A score follows the deviance, since alone it can be flat."""
-        if criterion == "cv":
-            return np.array(cross_validate(problem, path.lams, folds, score, n_jobs))
-        if criterion == "loo":
-            return np.array(leave_one_out(path, n_jobs))[:, None]
-        return np.array([_criterion(fit, criterion, variance) for fit in path]).T[:, None]
-
-    if lams is None or isinstance(lams, Integral):
-        path, measures = _deepened(problem, 100 if lams is None else as_count(lams, "lams"), measure, criterion)
-    else:
-        measures = measure(path := problem.path(plain(lams)))
-    curve, stderr = measures[:, -1]
-    if not np.isfinite(curve).any():
-        raise ValueError(f'the {criterion} criterion is not finite at any lam; try larger lams, or criterion="sure"')
-    # Any fit of the path may be picked by looking at the curve.
-    path = Path(tuple(at_chosen_lam(fit, "lam was tuned on this y") for fit in path))
-    return Tuning(criterion, path, frozen(curve), frozen(stderr))
+    check_criterion(problem, criterion)
+    ratios = dict.fromkeys(as_weights(np.atleast_1d(as_array(ridge_ratio, "ridge_ratio")), "ridge_ratio").tolist())
+    problems = _with_penalties(problem, penalties)
+    in_search = len(problems) * len(ratios) > 1
+    if len(problems) > 1 or any(ratios):
+        problems = {name: marked(own, "K or the ridge was tuned on this y") for name, own in problems.items()}
+    folds = make_folds(problem, cv, groups, rng) if criterion == "cv" else None
+    judge = Judge(criterion, noise_variance(problem, criterion, sigma), folds, scoring, n_jobs)
+    found = {
+        (name, ratio): replace(_tune_one(own, ratio, lams, judge, in_search), penalty=name, ridge_ratio=ratio)
+        for name, own in problems.items()
+        for ratio in ratios
+    }
+    best = min(found.values(), key=lambda tuned: np.nanmin(judge.sign * tuned.curve))
+    return replace(best, candidates=found) if in_search else best

@@ -19,7 +19,7 @@ from polarfit.problems.formulas.inputs import as_table, check_bare, column_of, k
 from polarfit.problems.formulas.penalty import term_lasso, term_name
 from polarfit.problems.formulas.recipe import Recipe, Term, formula_errors, side_by_side
 from polarfit.problems.losses import Loss, as_loss
-from polarfit.problems.losses.cox import Cox, cox
+from polarfit.problems.losses.cox import Cox, with_strata
 from polarfit.problems.specification import Specification
 
 P = TypeVar("P", bound=Specification)
@@ -145,14 +145,6 @@ def _learn(recipe: Recipe, table: pd.DataFrame) -> tuple[Recipe, pd.DataFrame, d
     return recipe, pd.DataFrame(np.asarray(matrix, dtype=float)[:, kept], table.index, list(columns)), members
 
 
-def _stratified(loss: Loss, recipe: Recipe, table: pd.DataFrame) -> Loss:
-    if not recipe.strata:
-        return loss
-    if not isinstance(loss, Cox) or loss.labels is not None:
-        raise ValueError("strata(...) in a formula needs the Cox loss, with no strata of its own")
-    return cox(loss.ties, Labelled(recipe.stratum_labels(table)))
-
-
 def _with_constant(right: list[Term], loss: Loss, intercept: Any) -> bool:
     """The Cox loss absorbs a constant, so its factors are coded as under an intercept."""
     if not loss.allows_intercept:
@@ -200,7 +192,8 @@ def from_formula(build: Callable[..., P], formula: str, data: Any, K: Any, optio
         options["intercept"] = has_constant and loss.allows_intercept
     by_terms = K is None or isinstance(K, Mapping)
     penalty = lasso(X.shape[1]) if by_terms else _users_set(K, X.columns)
-    problem = build(X, y, penalty, _stratified(loss, recipe, table), **options)
+    loss = with_strata(loss, Labelled(recipe.stratum_labels(table)) if strata else None)
+    problem = build(X, y, penalty, loss, **options)
     if by_terms:
         loss, scale = problem.loss, problem.program.design.scale
         penalty = term_lasso(X, members, recipe.levels, loss.weights, has_constant, scale, loss.outputs, K or {})

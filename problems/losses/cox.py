@@ -236,6 +236,15 @@ class Cox(Loss):
         return cp.sum(drops), [drops >= 0, top[self.sets.died] >= top[edges.denominators]]
 
 
+def with_strata(loss: Loss, strata: Any) -> Loss:
+    """A loss that was chosen before the rows were known, as an estimator's or a formula's is, with their strata."""
+    if strata is None:
+        return loss
+    if not isinstance(loss, Cox) or loss.labels is not None:
+        raise ValueError(f"a model with strata needs the Cox loss, with no strata of its own, not {loss!r}")
+    return cox(loss.ties, strata)
+
+
 def cox(ties: str = "breslow", strata: Any = None) -> Cox:
     """Cox's partial likelihood. y has the columns (time, status), or (start, stop, status) for rows at risk over
     (start, stop]. It may also be a scikit-survival structured array.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from polarfit.penalties.arrays import Array, Matrix, as_array
 from polarfit.penalties.labels import read
@@ -99,6 +100,6 @@ class Predicts:
         predictor, formula = self.linear_predictor(X, offset), self._rule.formula
         if strata is None and formula is not None and formula.strata and formula.is_raw(X):
             strata = formula.stratum_labels(as_table(X, "X")).reset_index(drop=True)
-        elif read(strata).rows is not None and read(X).columns is not None:
+        elif read(strata).rows is not None and not isinstance(X, pd.Series) and read(X).rows is not None:
             check_rows(len(predictor), X=X, strata=strata)
         return baseline.survival(predictor, times, strata)

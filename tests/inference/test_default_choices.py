@@ -107,7 +107,8 @@ def test_a_cox_score_sees_what_predict_gives():
         ([([], [0])], "no training rows"),
         ([(range(200), [7])], "row 7 in both"),
         ([([0, 1], [200])], "row positions"),
-        ([0, 1] * 100, "pair"),
+        ([0, 1] * 99, "200 rows"),
+        ([[0, 1, 2]], "pair"),
         (0, "at least 2"),
     ],
 )

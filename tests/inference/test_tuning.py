@@ -81,7 +81,7 @@ def test_a_chosen_score():
         (PROBLEM, {"groups": np.arange(39)}, "40 rows"),
         (PROBLEM, {"groups": np.arange(40) % 4, "cv": [(np.arange(20), np.arange(20, 40))]}, "one group in both"),
         (PROBLEM.replace(rows=np.arange(5)), {"criterion": "sure"}, "pass sigma"),
-        (pf.Problem(None, y, pf.fused_lasso(40)), {}, "X=None"),
+        (pf.Problem(None, y, pf.lasso(40)), {}, "X=None"),
         (make("cox", SETS["lasso"]), {"criterion": "loo"}, "cox"),
     ],
 )

@@ -4,10 +4,11 @@ import pytest
 from sklearn.datasets import load_diabetes, load_wine
 from sklearn.ensemble import BaggingClassifier
 from sklearn.feature_selection import SelectFromModel
-from sklearn.linear_model import ElasticNet, LassoCV
+from sklearn.linear_model import ElasticNet, LassoCV, LogisticRegression, PoissonRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import polarfit as pf
@@ -18,6 +19,7 @@ import polarfit as pf
         pf.PenalizedRegressor(),
         pf.PenalizedRegressor(alpha=0.01, loss="poisson"),
         pf.PenalizedClassifier(),
+        pf.PenalizedClassifier(class_weight="balanced", standardize=True),
         pf.PenalizedRegressorCV(alphas=8),
         pf.PenalizedClassifierCV(alphas=4, cv=3),
     ]
@@ -90,3 +92,42 @@ def test_a_splitter_sees_the_table():
     model = pf.PenalizedRegressorCV(alphas=alphas, cv=BySign()).fit(frame, y)
     sizes = [len(test) for _, test in BySign().split(frame)]
     np.testing.assert_allclose(model.tuning_.curve, np.average(peer.mse_path_, axis=1, weights=sizes))
+
+
+def test_standardize_is_a_scaler_in_front():
+    wide = X * [1, 100, 0.01, 1] + 5
+    peer = make_pipeline(StandardScaler(), ElasticNet(0.5, l1_ratio=0.6, tol=1e-13)).fit(wide, y)
+    model = pf.PenalizedRegressor(alpha=0.3, ridge=0.2, standardize=True).fit(wide, y)
+    tuned = pf.PenalizedRegressorCV(alphas=[0.3], ridge_ratio=[2 / 3, 50], standardize=True).fit(wide, y)
+    np.testing.assert_allclose([model.predict(wide), tuned.predict(wide)], [peer.predict(wide)] * 2)
+    assert tuned.ridge_ratio_ == 2 / 3 and tuned.alpha_ == pytest.approx(0.3)
+
+
+def test_an_offset_is_an_exposure():
+    exposure, counts = np.linspace(1, 9, 60), np.round(np.abs(y))
+    peer = PoissonRegressor(alpha=0.1, tol=1e-12, solver="newton-cholesky").fit(X, counts / exposure, exposure)
+    model = pf.PenalizedRegressor(alpha=0, ridge=0.5, loss="poisson").fit(X, counts, offset=np.log(exposure))
+    np.testing.assert_allclose(model.predict(X, np.log(exposure)), exposure * peer.predict(X))
+    with pytest.raises(ValueError, match="pass offset="):
+        model.predict(X)
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {True: 5}])
+def test_class_weight(class_weight):
+    labels = X[:, 0] + X[:, 1] ** 3 > 1
+    total = 60 if class_weight == "balanced" else 60 + 4 * labels.sum()
+    peer = LogisticRegression(class_weight=class_weight, tol=1e-12, solver="newton-cholesky").fit(X, labels)
+    model = pf.PenalizedClassifier(alpha=0, ridge=1 / total, class_weight=class_weight).fit(X, labels)
+    np.testing.assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-9)
+    with pytest.raises(ValueError, match="names 'True'"):
+        pf.PenalizedClassifier(class_weight={"True": 5}).fit(X, labels)
+
+
+def test_other_losses_and_constraints():
+    labels = X[:, 0] + X[:, 1] ** 3 > 0
+    model = pf.PenalizedClassifier(alpha=0, ridge=1 / 60, loss="hinge").fit(X, labels)
+    np.testing.assert_allclose(model.coef_, SVC(kernel="linear", tol=1e-9).fit(X, labels).coef_, atol=1e-5)
+    assert not hasattr(model, "predict_proba")
+    options = {"constraints": pf.bounds(0, 5), "toward": np.ones(4), "loss": "square_root"}
+    fit = pf.Problem(X, y, pf.lasso(4), intercept=True, ridge=60**0.5 * np.eye(4), **options).solve(0.1 * 60**0.5)
+    np.testing.assert_allclose(pf.PenalizedRegressor(alpha=0.1, ridge=np.eye(4), **options).fit(X, y).coef_, fit.coef)

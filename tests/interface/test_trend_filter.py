@@ -1,0 +1,75 @@
+import pickle
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from oracles import solved
+from sklearn.model_selection import GridSearchCV
+
+from polarfit.estimators import TrendFilter
+
+rng = np.random.default_rng(0)
+x = rng.choice(np.cumsum(rng.integers(1, 4, 50)), 120).astype(float)
+truth = np.sin(x / 12)
+y = truth + 0.2 * rng.normal(size=120)
+
+
+@pytest.mark.parametrize("order", range(4))
+def test_against_a_hand_written_model(order):
+    weights, (positions, place) = 1 + np.arange(120) % 3, np.unique(x, return_inverse=True)
+    f = cp.Variable(len(positions))
+    derivative = f
+    for k in range(1, order + 1):
+        derivative = cp.multiply(k / (positions[k:] - positions[:-k]), cp.diff(derivative))
+    solved(cp.Minimize(0.5 * weights @ cp.square(y - f[place]) / weights.sum() + 0.01 * cp.norm1(cp.diff(derivative))))
+    model = TrendFilter(order, 0.01).fit(x[:, None], y, weights)
+    np.testing.assert_allclose(model.predict(x[:, None]), f.value[place], atol=1e-5)
+    new, polynomial = np.array([-20, 7.3, 50.1, 130]), np.polynomial.Polynomial([3, 1, -0.1, 0.001][: order + 1])
+    np.testing.assert_allclose(TrendFilter(order).fit(x, polynomial(x)).predict(new), polynomial(new), rtol=1e-7)
+
+
+@pytest.mark.parametrize("order", range(3))
+def test_it_tunes_itself_whatever_the_order_of_the_rows(order):
+    model = TrendFilter(order).fit(x, y)
+    assert np.mean((model.predict(x) - truth) ** 2) < 0.35 * 0.2**2
+    np.testing.assert_array_equal(TrendFilter(order).fit(x[::-1], y[::-1]).predict(x), model.predict(x))
+    np.testing.assert_allclose(TrendFilter(order, model.alpha_).fit(x, y).predict(x), model.predict(x), atol=1e-9)
+
+
+def test_a_quick_wave_beside_a_large_slow_one_is_found():
+    t = np.linspace(0, 1, 1000)
+    signal = 100 * np.abs(t - 0.5) + 0.3 * np.sin(200 * t)
+    noisy = signal + 0.1 * np.random.default_rng(0).normal(size=1000)
+    assert np.mean((TrendFilter().fit(t, noisy).predict(t) - signal) ** 2) < 0.1**2 / 2
+
+
+def test_dates_count_in_days():
+    expected = TrendFilter(alpha=0.1).fit(x, y).predict(x)
+    dates = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(x, "D"))
+    forms = [dates, dates.to_frame(), dates.to_numpy()[:, None], dates.dt.date.tolist(), dates.dt.to_period("D")]
+    for form in [*forms, dates.dt.tz_localize("UTC"), dates - dates[0], pl.from_pandas(dates), pd.Index(dates)]:
+        model = pickle.loads(pickle.dumps(TrendFilter(alpha=0.1).fit(form, y)))
+        np.testing.assert_allclose(model.predict(form), expected, atol=1e-12)
+    for wrong in (x, dates.astype(str), dates.dt.tz_localize("UTC")):
+        with pytest.raises(TypeError, match="X h"):
+            model.predict(wrong)
+
+
+def test_gaps_and_refusals():
+    seen = np.arange(120) % 7 > 0
+    gappy = np.where(seen, y, np.nan)
+    expected = TrendFilter(alpha=0.1).fit(x[seen], y[seen]).predict(x)
+    np.testing.assert_array_equal(TrendFilter(alpha=0.1).fit(x, gappy, seen).predict(x), expected)
+    for X, response, message in [
+        (x, gappy, "weight 0"),
+        (gappy, y, "missing"),
+        (np.c_[x, x], y, "one nonempty column"),
+        (x[:3], y[:3], "at least 5 points"),
+        (x, y[1:], "120 rows"),
+        (pd.Series(x), pd.Series(y)[::-1], "different indexes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            TrendFilter().fit(X, response)
+    assert GridSearchCV(TrendFilter(), {"alpha": [0.01, 99]}).fit(x[:, None], y).best_params_ == {"alpha": 0.01}
