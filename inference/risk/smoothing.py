@@ -43,7 +43,7 @@ def tune_scatter(x: Array, y: Array, weights: Array, order: int, count: int) -> 
             f"choosing alpha for order {order} needs at least {order + 4} points, not {len(x)}; pass alpha"
         )
     tests = [test for _, test in dealt(np.arange(1, len(x) - 1), min(count, len(x) - 2), "points")]
-    parts = [Scatter.of(*(np.delete(column, test) for column in (x, y, weights)), order) for test in tests]
+    parts = [Scatter.of(np.delete(x, test), np.delete(y, test), np.delete(weights, test), order) for test in tests]
     sizes, top = [weights[test].sum() for test in tests], plain(whole.problem.lambda_max())
 
     def error(scatter: Scatter, fit: Fit, rows: Array | slice) -> float:

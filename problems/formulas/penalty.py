@@ -12,6 +12,7 @@ from polarfit.penalties.named.groups import ball_product
 from polarfit.penalties.provenance import source
 from polarfit.penalties.sets.algebra import Named
 from polarfit.penalties.sets.base import ConvexSet
+from polarfit.penalties.sets.symbolic.formula import say
 from polarfit.problems.formulas.recipe import Term
 
 # A column is aliased if other columns leave less than this share of its length.
@@ -118,5 +119,6 @@ def term_lasso(
         raise ValueError("the formula gives no column that varies")
     balls = ball_product(outputs * np.array([block.shape[0] for block in blocks]), np.array(radii))
     K = balls.compose(sparse.kron(sparse.vstack(blocks), sparse.eye_array(outputs), format="csr"))
-    named = Named(K, "group_lasso", [f"<{len(terms)} terms>"], r"\sum_g w_g \|X_g #_g\|_2")
+    meaning = say("a block of rows for each term, with the norm of the centred columns times their coefficients")
+    named = Named(K, "group_lasso", [f"<{len(terms)} terms>"], meaning)
     return named._marked(source(*weights.values()) and "the weights of the terms came from y")

@@ -12,6 +12,8 @@ from polarfit.penalties.arrays import Array, Matrix, dense
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.labels import Labelled, categories, read
 from polarfit.problems.data.tables import check_rows
+from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
+from polarfit.problems.duality.survival import cox_piece
 from polarfit.problems.losses.base import Epigraph, Loss
 from polarfit.problems.losses.cox_response import read_survival
 from polarfit.problems.losses.cox_risk_sets import RiskSets
@@ -37,10 +39,7 @@ class Cox(Loss):
     """The sum over events of weight * (log of the total risk of the rows at risk - eta)."""
 
     pointwise = is_strictly_convex = is_sum_over_rows = False
-    name, latex = (
-        "cox",
-        r"\sum_{i : \delta_i = 1} \left(\log \sum_{j : t_j \ge t_i} e^{\eta_j} - \eta_i\right)",
-    )
+    name = "cox"
     divergence = "variables that the penalty leaves free separate the event times, so the likelihood is monotone"
     allows_intercept = False
     outputs = 1
@@ -234,6 +233,10 @@ class Cox(Loss):
         edges, top = self.sets.edges, self._with_nodes(change[self.sets.rows, 0], "top")
         drops = top[edges.parents] - top[edges.children]
         return cp.sum(drops), [drops >= 0, top[self.sets.died] >= top[edges.denominators]]
+
+    def in_symbols(self, at: LossSymbols) -> LossPiece:
+        strata = None if self.labels is None else self.codes
+        return cox_piece(at, self.y.shape[1] == 3, strata, self.ties == "efron")
 
 
 def with_strata(loss: Loss, strata: Any) -> Loss:
