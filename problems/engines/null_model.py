@@ -14,13 +14,13 @@ from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.lowering.conic_data import cvxpy_lock
 from polarfit.penalties.lowering.terms import Term
-from polarfit.penalties.sets.structure import Chain, LinearTrend
 from polarfit.penalties.solver import queries
 from polarfit.penalties.solver.conic import run, solve_primal
 from polarfit.penalties.solver.solve import polish, solve_certified
 from polarfit.penalties.solver.witness import Witness
 from polarfit.problems.data.design import design_for
 from polarfit.problems.engines.base import Task
+from polarfit.problems.engines.special import signals
 from polarfit.problems.exposed import has_plain_faces
 from polarfit.problems.program import Program
 from polarfit.problems.separable import Blocks
@@ -165,28 +165,25 @@ def _for_graph(program: Program) -> float | None:
 
 
 def _for_signal(program: Program) -> float | None:
-    y = program.levelled_loss.target[:, 0] - program.levelled_loss.baseline()
-    match program.penalty.structure:
-        case Chain(-1, 1):
-            return largest(np.cumsum(y))
-        case LinearTrend(positions):
-            t = positions - positions.mean()
-            residual = y - t * (t @ y) / (t @ t)
-            bent = largest(residual) > _ROUND_OFF * largest(y)
-            return largest(np.cumsum(np.cumsum(residual)[:-1] * np.diff(positions))) * bent
+    if (found := signals.trend_lambda_max(program)) is not None or not program.is_denoising:
+        return found
     C = program.form.C
     is_norm = C.bounded and all(map(has_plain_faces, C.factors)) and (C.growth > 0).all()
     return _for_graph(program) if program.p > _SMALL_GRAPH and is_norm and program.form.is_graph else None
 
 
 def _lambda_max(program: Program) -> float:
-    if program.is_denoising and (found := _for_signal(program)) is not None:
+    if signals.is_signal(program) and (found := _for_signal(program)) is not None:
         return found
     form = program.form
     if form.C.conic:
         return 0.0
     if (blocks := program.penalty_blocks) is not None and blocks.is_norm and program.design.extreme_rows is None:
         return _for_product(program, blocks)
+    if form.is_definite and program.design.extreme_rows is None:  # the null model is the intercept alone
+        pull = program.objective.forces(program.objective.loss.null_residual()).ravel()[: form.dim]
+        with suppress(ConvergenceError):
+            return queries.gauge(form, pull)
     scaled = program.scaled_with(Term(queries.generated_form(form)))
     # Under equations alone Newton's method needs no start.
     ones = np.ones(scaled.C.dim)
