@@ -33,6 +33,7 @@ from polarfit.inference.risk.degrees import (
     sure,
 )
 from polarfit.inference.risk.jacobian import jacobian, leverages
+from polarfit.inference.risk.matrices import tune_completion, tune_graphical_lasso
 from polarfit.inference.risk.noise import estimate_sigma
 from polarfit.inference.risk.tuning import Tuning, tune
 from polarfit.inference.selection.covariance import covariance_test
@@ -75,9 +76,11 @@ from polarfit.problems.exact.path import ExactPath
 from polarfit.problems.fit import Fit
 from polarfit.problems.history import History
 from polarfit.problems.losses.cox import cox
+from polarfit.problems.losses.cox_curves import concordance
 from polarfit.problems.losses.custom import custom_loss
 from polarfit.problems.losses.huber import huber
 from polarfit.problems.losses.support import quantile, support_loss
+from polarfit.problems.models.saved import Model, load
 from polarfit.problems.named.completion import CompletedMatrix, complete_matrix
 from polarfit.problems.named.constrained import ConstrainedFit, basis_pursuit, dantzig_selector
 from polarfit.problems.named.decomposition import Decomposition, penalized_matrix_decomposition, sparse_cca, sparse_pca
@@ -87,7 +90,13 @@ from polarfit.problems.path import Path
 from polarfit.problems.problem import Problem
 
 if TYPE_CHECKING:
-    from polarfit.estimators import PenalizedClassifier, PenalizedClassifierCV, PenalizedRegressor, PenalizedRegressorCV
+    from polarfit.estimators import (
+        PenalizedClassifier,
+        PenalizedClassifierCV,
+        PenalizedRegressor,
+        PenalizedRegressorCV,
+        TrendFilter,
+    )
 
 
 def __getattr__(name: str) -> Any:
@@ -117,6 +126,7 @@ __all__ = [
     "HierarchicalFit",
     "History",
     "KKTReport",
+    "Model",
     "NoMinimizerError",
     "Orthant",
     "PSDCone",
@@ -136,6 +146,7 @@ __all__ = [
     "Stability",
     "Subspace",
     "TestResult",
+    "TrendFilter",
     "Tuning",
     "adaptive_lasso",
     "basis_pursuit",
@@ -147,6 +158,7 @@ __all__ = [
     "chi_bar_squared",
     "chi_bar_weights",
     "complete_matrix",
+    "concordance",
     "cone_curvatures",
     "cone_test",
     "covariance_test",
@@ -183,6 +195,7 @@ __all__ = [
     "lasso",
     "latent_group_lasso",
     "leverages",
+    "load",
     "multi_split",
     "nearly_isotonic",
     "nested",
@@ -228,6 +241,8 @@ __all__ = [
     "tube_threshold",
     "tube_volume",
     "tune",
+    "tune_completion",
+    "tune_graphical_lasso",
     "validate_solver",
     "write_battery",
 ]

@@ -66,7 +66,7 @@ class ExactPath(Result):
     @property
     def coefs(self) -> Any:
         """A row for each knot. It is a DataFrame if X was one."""
-        if self.problem.axes.variables is None:
+        if self.problem.axes.coordinates is None:
             return self._coef_array()
         return coefficient_table(self.problem, self.knots, self._coef_array())
 

@@ -1,6 +1,7 @@
 """Every public call that takes data, under changes of the data that must not change its answer."""
 
 from dataclasses import dataclass, replace
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -86,6 +87,12 @@ def tuned(d, criterion):
     return pf.tune(d.problem(), criterion, lams=d.lam * np.geomspace(5, 0.1, 6), **options).curve / d.y_unit**2
 
 
+def reloaded(fit):
+    with TemporaryDirectory() as folder:
+        fit.save(f"{folder}/model.json")
+        return pf.load(f"{folder}/model.json")
+
+
 def signal(d):
     return d.y[range(N)].to_numpy() - (1e6 * X.a.to_numpy() if d is CHANGES["level"] else 0)
 
@@ -128,6 +135,15 @@ CALLS = {
         SAME_ROWS,
     ),
     "tune": lambda d: [tuned(d, criterion) for criterion in ("cv", "loo", "sure", "gcv")],
+    "tune_graphical_lasso": (
+        lambda d: (
+            pf.tune_graphical_lasso(d.X, d.x_unit**2 * np.array([0.3, 0.1]), cv=d.folds()).curve - 12 * np.log(d.x_unit)
+        ),
+        NO_WEIGHTS,
+    ),
+    "tune_completion": (lambda d: pf.tune_completion(d.X[:6], [d.x_unit], cv=2, rng=0).curve / d.x_unit**2, SAME_ROWS),
+    "concordance": lambda d: pf.concordance(SURVIVAL.loc[d.X.index], d.X.b, sample_weight=d.weights),
+    "load": lambda d: d.slopes(reloaded(d.fit(GROUPS)).coef),
     "covariance_test": lambda d: pf.covariance_test(d.problem()).statistic,
     "spacing_test": lambda d: pf.spacing_test(d.problem(), d.y_unit).p_value,
     "forward_stepwise": lambda d: pf.forward_stepwise(d.problem(), d.y_unit).statistic,
