@@ -37,11 +37,12 @@ from polarfit.penalties.sets.symbolic.notation import shown
 from polarfit.penalties.sets.symbolic.pieces import Term
 
 _FIRST_DIFFERENCES = say(
-    "the first differences, {}. So {}, with 0 beyond the ends: {} holds the partial sums of {}",
+    "the first differences, {}. For any {}, with 0 beyond its ends, {}. So {} sums to 0, and its partial sums are {}",
     shown("(D b)_j = b_{j+1} - b_j"),
+    shown("v"),
     shown("(D'v)_j = v_{j-1} - v_j", r"(D^\top v)_j = v_{j-1} - v_j"),
-    shown("-v"),
     shown("D'v", r"D^\top v"),
+    shown("-v"),
 )
 _PIXELS = say("the differences of neighbouring pixels")
 

@@ -18,7 +18,7 @@ from polarfit.penalties.lowering.normal_form import Lowered, NormalForm
 from polarfit.penalties.provenance import chosen, source
 from polarfit.penalties.sets.structure import Structure
 from polarfit.penalties.sets.symbolic import layout
-from polarfit.penalties.sets.symbolic.formula import Formula, Symbol
+from polarfit.penalties.sets.symbolic.formula import Formula
 from polarfit.penalties.sets.symbolic.normal_forms import form_terms
 from polarfit.penalties.sets.symbolic.pieces import Board, Piece, Term, derive
 from polarfit.penalties.solver import batch, queries
@@ -69,12 +69,6 @@ class ConvexSet(ABC):
 
     def _derive(self, board: Board, b: Formula, u: Formula, t: Formula) -> Piece:
         return derive(board, self._terms(), b, u, t)
-
-    def _latex(self) -> str:
-        return "K"
-
-    def _latex_support(self, b: str) -> str:
-        return self._derive(Board(), Symbol(b), Symbol("u"), Symbol("t")).value.show("latex")
 
     def _repr_latex_(self) -> str | None:
         return None if self._awaits_names else layout.described(self._terms())

@@ -90,10 +90,15 @@ class _Written(FromLowered):
             piece = piece._replace(value=value, domain=domain)
         if membership:
             piece = piece._replace(membership=membership.at(board, u / t)[1])
-        if self._penalty or membership:
-            return piece._replace(tight=attained(b, u, t, piece.value))
-        board.remark(say("The set that CVXPY prints as {} appears in its conic form.", nt.label(repr(self))))
-        return piece
+        if not self._penalty and (self.normal_form.hidden or not membership):
+            board.remark(say("The penalty of the set {} is written in conic form.", self._shown(board)))
+        return piece._replace(tight=attained(b, u, t, piece.value)) if self._penalty or membership else piece
+
+    def _shown(self, board: Board) -> Formula:
+        if not self._membership:
+            return nt.label(repr(self))
+        needs = self._membership.at(board, nt.shown("u"))[1]
+        return nt.listed("{u : #}", r"\{u : #\}", "", needs)
 
 
 def _written(

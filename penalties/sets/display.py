@@ -36,7 +36,8 @@ def printable(text: Any) -> str:
 def latex_text(text: Any) -> str:
     """A user's text, to be set within mathematics."""
     escapes = _IN_TEXT | {character: rf"}}{command}\texttt{{" for character, command in _AS_MATH.items()}
-    return rf"\texttt{{{printable(text).translate(str.maketrans(escapes))}}}"
+    escaped = printable(text).translate(str.maketrans(escapes)).replace(", ", r",}\ \allowbreak \texttt{")
+    return rf"\texttt{{{escaped}}}"
 
 
 def listing(items: Sequence[Any], show: Callable[[Any], str], separator: str, dots: str = "...") -> str:

@@ -20,10 +20,10 @@ from polarfit.penalties.solver.certificate import Certificate
 from polarfit.penalties.solver.conic import run
 from polarfit.penalties.solver.program import Point, ScaledProgram
 from polarfit.penalties.solver.solve import polish, solve_certified
+from polarfit.penalties.solver.splitting import alternate
 from polarfit.penalties.solver.witness import Witness
 from polarfit.problems.data.tables import column_labels, labelled, names, read_matrix
 from polarfit.problems.engines.matrices import precision_by_columns
-from polarfit.problems.engines.splitting import alternate
 from polarfit.problems.losses.log_determinant import LogDeterminant
 from polarfit.problems.results import Result
 

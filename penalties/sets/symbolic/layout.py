@@ -115,7 +115,7 @@ def legend(symbols: Sequence[Symbol]) -> list[Block]:
             found.append(say(f"{{}}: {meaning.words}.", symbol, *meaning.formulas))
         else:
             value = nt.label(_value(symbol.value))
-            found.append(say(f"{{}}: {meaning.words} ({{}}).", symbol, *meaning.formulas, value))
+            found.append(say(f"{{}} ({{}}): {meaning.words}.", symbol, value, *meaning.formulas))
     if len(found) <= 2 * LONGEST_LIST:
         return found
     return [*found[: 2 * LONGEST_LIST], say(f"The other {len(found) - 2 * LONGEST_LIST} symbols are like these.")]

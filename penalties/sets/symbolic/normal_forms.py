@@ -117,12 +117,12 @@ def _by_kind(form: NormalForm) -> Iterator[tuple[Factor, Matrix]]:
 
 
 class ConicSplitting(NamedTuple):
-    """A normal form with a copy and a multiplier v for each factor, at the argument A b + H x - c.
+    """A normal form with a copy and a multiplier v for each factor, at the argument A b + E x - c.
 
     Attributes:
         image: the sum of the A'v.
         gain: minus the sum of the c'v.
-        balance: the constraint that the H'v add up to 0, if there is an x.
+        balance: the constraint that the E'v add up to 0, if there is an x.
     """
 
     shares: list[Share]
@@ -147,7 +147,7 @@ def conic_split(
         if not rows.nnz:
             continue
         v, argument = board.variable(letter, factor.dim) if letter else board.multiplier(factor.dim), ZERO
-        for matrix, name, source, sums in [(rows[:, :width], "A", b, images), (rows[:, form.dim :], "H", x, balances)]:
+        for matrix, name, source, sums in [(rows[:, :width], "A", b, images), (rows[:, form.dim :], "E", x, balances)]:
             if matrix.nnz:
                 step = _as_map(matrix, name)
                 argument += step.apply(board, source) if step else source

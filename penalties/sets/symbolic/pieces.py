@@ -44,7 +44,9 @@ class Board:
 
     def symbol(self, letter: str, meaning: Sentence | None = None, **facts: Any) -> Symbol:
         self._uses[letter] += 1
-        count, latex = self._uses[letter], "\\" + letter if letter in _COMMANDS else letter.replace("_", r"\_")
+        count, latex = self._uses[letter], "\\" + letter if letter in _COMMANDS else letter
+        if len(letter) > 1 and letter not in _COMMANDS:
+            latex = r"\mathrm{" + letter.replace("_", r"\_") + "}"
         names = (letter, latex) if count == 1 else (f"{letter}{count}", f"{{{latex}^{{({count})}}}}")
         return Symbol(*names, meaning, **facts)
 
@@ -136,6 +138,13 @@ class Picking(NamedTuple):
         return nt.spread(x, self.dim, board.indices(self.indices))
 
 
+_PARTIAL_SUMS = Notation("cumsum({0})", r"\operatorname{{cumsum}}({0})", "cp.cumsum({0})[:-1]")
+
+
+def _first_differences(dim: int) -> Matrix:
+    return sparse.eye_array(dim - 1, dim, k=1, format="csr") - sparse.eye_array(dim - 1, dim, format="csr")
+
+
 class Linear(NamedTuple):
     """Multiplication by a matrix, or by its transpose."""
 
@@ -153,6 +162,11 @@ class Linear(NamedTuple):
     def solution(self, board: Board, u: Formula) -> Formula | None:
         """The v whose image under the adjoint is u, if there can be only one."""
         D = self.matrix.T if self.transposed else self.matrix
+        if D.shape[0] == D.shape[1] - 1 and not (sparse.csr_array(D) != _first_differences(D.shape[1])).nnz:
+            board.remark(
+                say("{} holds the partial sums of {}, without the total.", _PARTIAL_SUMS(v := nt.shown("v")), v)
+            )
+            return -_PARTIAL_SUMS(u)
         is_small = D.shape[0] * D.shape[1] <= _CHEAP_RANK
         evident = independent_rows(sparse.csr_array(D))
         if not (evident or (is_small and np.linalg.matrix_rank(dense(D)) == D.shape[0])):

@@ -91,6 +91,8 @@ def _is_scalar(node: Any) -> bool:
 def _atom(node: Any, parts: list[Formula]) -> Formula:
     first, is_vector = parts[0], node.args[0].ndim == 1
     match node:
+        case Inequality() if node.args[0].is_constant():
+            return nt.at_least(*parts[::-1])
         case _ if type(node) in _PLAIN:
             return _PLAIN[type(node)](*parts)
         case _ if type(node) in _CALLS:
