@@ -19,6 +19,15 @@ class Derivation:
         latex: paragraphs and displays for a document that loads amsmath. It is also Markdown.
         code: a script without polarfit. Its `primal(X, y, lam)` and `dual(X, y, lam)` return CVXPY problems.
         data: the arrays that the script's other names stand for.
+
+    >>> import polarfit as pf
+    >>> derivation = pf.Problem([[1, 0], [0, 1], [1, 1]], [3, 1, 2], pf.lasso(2)).explain()
+    >>> "norm(X'r, inf) <= lam" in str(derivation)
+    True
+    >>> names = dict(derivation.data)
+    >>> exec(derivation.code, names)
+    >>> print(names["dual"]([[1, 0], [0, 1], [1, 1]], [3, 1, 2], 2).solve().round(6))
+    4.75
     """
 
     text: str

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polarfit.penalties.sets import access
+from polarfit.penalties.sets.structure import Chain
 from polarfit.penalties.sets.symbolic import notation as nt
 from polarfit.penalties.sets.symbolic.formula import (
     ONE,
@@ -220,11 +221,27 @@ class Model:
         }
 
     @property
+    def is_flat_signal(self) -> bool:
+        """Whether the fits with no penalty are the constants."""
+        chain = self.problem.K.structure
+        return (
+            self.X is None
+            and not self.at.outputs
+            and isinstance(chain, Chain)
+            and chain == (-1, 1)
+            and self.scale is ONE
+        )
+
+    @property
     def null_residual(self) -> Formula | None:
-        """The residual at b = 0, where it has a short formula."""
+        """The residual of the best fit with no penalty, where it has a short formula."""
         at, zero = self.at, self.loss.mean_at_zero
-        if zero is None or at.is_weighted or self.offset is not ZERO or self.problem.toward is not None:
+        if zero is None or not (self.penalty.is_norm or self.is_flat_signal):
             return None
+        if at.is_weighted or self.offset is not ZERO or self.problem.toward is not None:
+            return None
+        if self.is_flat_signal:
+            return at.y - _AVERAGE(at.y)
         return at.y - zero if not self.problem.intercept else None if at.outputs else at.y - _AVERAGE(at.y)
 
     def lambda_max(self, residual: Formula) -> Formula | None:

@@ -26,6 +26,11 @@ def _objective(formula: Formula) -> list[str]:
     return ["objective = sum([", *(f"    {_code(term)}," for term in formula.arguments), "])"]
 
 
+def _constraint(formula: Formula) -> list[str]:
+    code, comment = f"    {_code(formula)},", f"# {formula}"
+    return [f"{code}  {comment}"] if len(code + comment) < _WIDTH else [f"    {comment}", code]
+
+
 def _function(name: str, purpose: str, preamble: Sequence[str], sense: str, problem: Optimization) -> list[str]:
     body = [f'"""{purpose}"""', *preamble]
     for variable in variables_in(problem.formulas):
@@ -34,7 +39,7 @@ def _function(name: str, purpose: str, preamble: Sequence[str], sense: str, prob
     body += [" = ".join(map(_code, definition.arguments)) for definition in problem.definitions]
     body += _objective(problem.objective)
     if problem.constraints:
-        body += ["constraints = [", *(f"    {_code(need)},  # {need}" for need in problem.constraints), "]"]
+        body += ["constraints = [", *(line for need in problem.constraints for line in _constraint(need)), "]"]
     body.append(f"return cp.Problem(cp.{sense}(objective){', constraints' * bool(problem.constraints)})")
     return ["", "", f"def {name}(X, y, lam):", *(f"    {line}" for line in body)]
 

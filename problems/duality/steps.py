@@ -33,6 +33,12 @@ _MINUS_INFINITY = nt.shown("-inf", r"-\infty")
 _LAMBDA_MAX = nt.shown("lambda_max", r"\lambda_{\max}")
 _SCALED_SET = nt.shown("lam K", r"\lambda K")
 _SUPPORT = Notation("h_K({0})", "h_K({0})", "")
+_ROW_SPACE = (
+    nt.shown("u = X'r", r"u = X^\top r"),
+    nt.shown("(u - X'y)' pinv(X'X) (u - X'y)", r"(u - X^\top y)^\top (X^\top X)^+ (u - X^\top y)"),
+    _SCALED_SET,
+    nt.shown("X"),
+)
 
 
 def _stated(action: str, problem: Optimization) -> Display:
@@ -133,10 +139,14 @@ def minimizations(model: Model) -> list[Block]:
             -at.r,
         ),
         _least([at.eta, *own], loss.value + at.inner(at.r, at.eta), loss.domain, conjugate),
+        *([say("The minimum is where the gradient is 0, at:"), display(*loss.recovery)] if loss.recovery else []),
         say(
-            "A support function is at least every linear function from its set, and scales with its argument. So "
-            "each term of the penalty gives 0 if its multiplier is in {} times its set:",
+            "A term of the penalty is the greatest {} over its set. If the multiplier is in {} times that set, the "
+            "difference below is never negative, and is 0 at {}. If not, it is negative somewhere, and falls without "
+            "bound along that ray:",
+            nt.dot(parts[0].multiplier, parts[0].copy),
             LAM,
+            nt.equal(parts[0].copy, 0),
         ),
         *map(_minimized, parts[:LONGEST_LIST]),
     ]
@@ -159,13 +169,18 @@ def dual(model: Model) -> list[Block]:
     found: list[Block] = [say("The dual seeks the best of these lower bounds:"), _stated("maximize", model.dual)]
     if _is_projection(model):
         found.append(say("So {} is the projection of {} on the set of feasible residuals.", model.at.r, model.at.y))
+        if model.X and model.penalized is model.b and not model.centring:
+            found.append(say("In terms of {}, it minimizes {} over {} within the row space of {}.", *_ROW_SPACE))
+    if model.loss.definitions:
+        mean = model.loss.definitions[0].arguments[0]
+        found.append(say("Here {} stands for a fitted value, and {}.", mean, nt.shown("0 log(0) = 0", r"0 \log 0 = 0")))
     closing = "At a solution the two objectives are equal (strong duality), which each certified fit confirms."
     return [*found, say(closing)]
 
 
 def recovery(model: Model) -> list[Block]:
     at, fit = model.at, nt.equal(model.predictor, model.at.eta)
-    found: list[Block] = [say("The solution {} minimizes {} at the optimal multipliers.", model.b, _L)]
+    found: list[Block] = [say("The solution minimizes {} at the optimal multipliers.", _L)]
     if model.loss.recovery:
         rows = [*under(None, model.loss.recovery), *under(words("where"), model.loss.definitions)]
         found += [say("The minimizer over {} gives the fit:", at.eta), Display(rows)]
@@ -207,12 +222,15 @@ def lambda_max(model: Model) -> list[Block]:
     if model.problem.program.form.C.conic:
         return [say("{} is a cone, so {} has no effect, and {}.", _K, LAM, nt.equal(_LAMBDA_MAX, 0))]
     is_norm, r0 = model.penalty.is_norm, Symbol("r0", "{r_0}")
-    null = nt.equal(model.penalized if is_norm else _SUPPORT(model.penalized), 0)
+    penalty = _SUPPORT(model.penalized) if model.penalty.domain else model.penalty.value
+    null = nt.equal(model.penalized if is_norm else penalty, 0)
     opening = say("{} is the least {} at which a solution has {}.", _LAMBDA_MAX, LAM, null)
-    known = model.null_residual if is_norm else None
+    known = model.null_residual
     if (formula := model.lambda_max(known or r0)) is None:
         return [opening, say("No closed form is known here, and {} computes it.", nt.label("problem.lambda_max()"))]
-    residual = say("The best such fit has the residual {}, which must be feasible for the dual:", known or r0)
+    residual = say(
+        "The best such fit has the residual {}. It is the solution once that is feasible for the dual:", known or r0
+    )
     return [opening, residual, display(nt.equal(_LAMBDA_MAX, formula))]
 
 
