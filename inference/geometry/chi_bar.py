@@ -144,6 +144,7 @@ def cone_test(
     """
     require_fixed_model(problem, "cone_test")
     require_gaussian(problem, "cone_test")
+    problem.program.require_plain("cone_test", allow=["toward"])
     require_cone(K := problem.program.penalty)
     if problem.ridge:
         raise ValueError("cone_test is a likelihood ratio test, so the problem must have no ridge")

@@ -8,21 +8,25 @@ from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
 from polarfit.inference.checks.kkt import KKTReport
+from polarfit.inference.geometry.maxima import euler_characteristic, tube_tail
 from polarfit.inference.risk.tuning import Tuning
-from polarfit.penalties.arrays import Array, as_vector
-from polarfit.plots.style import BLUE, ORANGE, axes, line_style, literal
+from polarfit.penalties.arrays import Array, as_array, as_count, as_flag, as_vector
+from polarfit.plots.style import BLUE, ORANGE, axes, legend_above, line_style, literal
 from polarfit.problems.exact.path import ExactPath
 from polarfit.problems.fit import Fit
 from polarfit.problems.path import Path, coefficient_table
+
+_SIZES_SHOWN = 10  # numbers of three digits then fit side by side
+_MOST_KNOTS = 60  # more lines than this would fill the picture with grey
 
 
 def _name(label: Any) -> str:
     return literal(": ".join(map(str, label)) if isinstance(label, tuple) else label)
 
 
-def _lam_axis(ax: Any, lams: Array) -> None:
+def lam_axis(ax: Any, lams: Array, scale: str = "log") -> None:
     """Large lam on the left, so that models grow to the right."""
-    ax.set(xscale="log" if lams.min() > 0 else "linear", xlabel=r"$\lambda$")
+    ax.set(xscale=scale if lams.min() > 0 else "linear", xlabel=r"$\lambda$")
     ax.tick_params(axis="x", which="minor", labelbottom=bool(lams.max() < 10 * lams.min()))
     if not ax.xaxis_inverted():
         ax.invert_xaxis()
@@ -34,28 +38,51 @@ def _spread(heights: Array, gap: float) -> Array:
     return (isotonic_regression(heights[order] - steps).x + steps)[np.argsort(order)]
 
 
-def plot_path(path: Path | ExactPath, ax: Any = None, labels: int = 10) -> Any:
-    """Draw coefficients against lam, with an exact path's knots, and name the largest `labels` of them.
+def _path_table(path: Path | ExactPath, axis: str) -> pd.DataFrame:
+    """The coefficients that the penalty sees, from the largest lam down."""
+    if isinstance(path, ExactPath):
+        problem, knots = path.problem, np.array(path.knots) if len(path.knots) else np.ones(1)
+        spacing, least = (np.geomspace, max(path.end, knots[-1] / 2)) if axis == "log" else (np.linspace, path.end)
+        lams = np.unique(np.r_[knots, spacing(1.05 * knots[0], least, 200)])
+        table = coefficient_table(problem, lams, np.array([path.coef_at(lam) for lam in lams]))
+    else:
+        problem, table = path[0].problem, path.to_frame()
+    if problem.standardize:
+        table = table * np.repeat(problem.program.design.scale, problem.loss.outputs)
+    return table.sort_index(ascending=False)
+
+
+def plot_path(path: Path | ExactPath, ax: Any = None, labels: int = 10, axis: str | None = None) -> Any:
+    """Draw the coefficients along a path, with an exact path's knots, and name the first `labels` to enter.
+
+    The `axis` is lam on a "linear" or a "log" scale, or the "l1" norm of the coefficients. An exact path is straight
+    between its knots on the first and the last, and defaults to "linear"; a grid defaults to "log". Under
+    `standardize`, the coefficients are those of the standardized columns.
 
     >>> import polarfit as pf
     >>> len(plot_path(pf.Problem(None, [3, 1], pf.lasso(2)).exact_path()).texts)
     2
     """
-    ax = axes(ax)
-    if isinstance(path, ExactPath):
-        knots = path.knots if len(path.knots) else np.ones(1)
-        lams = np.unique(np.r_[knots, np.geomspace(1.2 * knots[0], max(path.end, knots[-1] / 2), 200)])
-        table = coefficient_table(path.problem, lams, np.array([path.coef_at(lam) for lam in lams]))
-        for knot in path.knots[:60]:
-            ax.axvline(knot, color="0.85", linewidth=0.8, zorder=0)
-    else:
-        table = path.to_frame().sort_index()
-    table = table.loc[:, table.any()]
-    order = np.argsort(-table.abs().max().to_numpy(), kind="stable")
+    if not isinstance(path, Path | ExactPath):
+        raise TypeError(f"path must come from problem.path() or problem.exact_path(), not be a {type(path).__name__}")
+    if (axis := axis or ("linear" if isinstance(path, ExactPath) else "log")) not in ("linear", "log", "l1"):
+        raise ValueError(f'axis must be "linear", "log" or "l1", not {axis!r}')
+    labels, ax, table = as_count(labels, "labels", least=0), axes(ax), _path_table(path, axis)
+    lams, kind = (
+        table.index.to_numpy(),
+        "standardized " * (path if isinstance(path, ExactPath) else path[0]).problem.standardize,
+    )
+    places = table.abs().sum(axis=1) if axis == "l1" else pd.Series(lams, lams)
+    for knot in np.array(path.knots)[:_MOST_KNOTS] if isinstance(path, ExactPath) else []:
+        ax.axvline(places[knot], color="0.85", linewidth=0.8, zorder=0)
+    table = table.loc[:, table.any()].set_axis(places.to_numpy())
+    order = np.lexsort([-table.abs().max().to_numpy(), (table.to_numpy() != 0).argmax(axis=0)])
     named, span = table.iloc[:, order[:labels]], np.ptp(np.append(table, 0))
     if len(order) > labels:
         ax.plot(table.index, table.iloc[:, order[labels:]], color="0.7", linewidth=0.7)
-    for style, ((label, values), height) in enumerate(zip(named.items(), _spread(named.iloc[0].to_numpy(), span / 22))):
+    for style, ((label, values), height) in enumerate(
+        zip(named.items(), _spread(named.iloc[-1].to_numpy(), span / 22))
+    ):
         ax.plot(values, **line_style(style))
         ax.text(
             1.01,
@@ -66,13 +93,16 @@ def plot_path(path: Path | ExactPath, ax: Any = None, labels: int = 10) -> Any:
             color=line_style(style)["color"],
         )
     ax.margins(x=0)
-    _lam_axis(ax, table.index.to_numpy())
-    ax.set_ylabel("coefficient")
+    if axis == "l1":
+        ax.set_xlabel(rf"$\ell_1$ norm of the {kind}coefficients")
+    else:
+        lam_axis(ax, lams, axis)
+    ax.set_ylabel(f"{kind}coefficient")
     return ax
 
 
 def plot_tuning(tuning: Tuning, ax: Any = None) -> Any:
-    """Draw a risk or cross-validation curve with its standard errors, and the two choices of lam.
+    """Draw a risk or cross-validation curve with its standard errors, the two choices of lam, and the models' sizes.
 
     >>> import polarfit as pf
     >>> plot_tuning(pf.tune(pf.Problem(None, [9, 1, 0], pf.lasso(3)), "sure", sigma=1)).get_ylabel()
@@ -92,8 +122,13 @@ def plot_tuning(tuning: Tuning, ax: Any = None) -> Any:
     ax.plot(curve, color=BLUE)
     ax.axvline(tuning.lam, color="k", linestyle="--", label="best")
     ax.axvline(tuning.lam_1se, color=ORANGE, linestyle=":", label="largest within one standard error")
-    _lam_axis(ax, tuning.lams)
-    ax.set_ylabel(tuning.criterion.upper())
+    lam_axis(ax, tuning.lams)
+    ax.set_ylabel(literal(tuning.label) + " (higher is better)" * tuning.greater_is_better)
+    marked = np.unique(np.linspace(0, len(table) - 1, _SIZES_SHOWN).round().astype(int))
+    sizes, top = pd.Series(tuning.sizes, np.array(tuning.lams)).sort_index().iloc[marked], ax.secondary_xaxis("top")
+    top.set_xticks(sizes.index, [f"{size:g}" for size in sizes], fontsize="small")
+    top.set_xticks([], minor=True)
+    top.set_xlabel(literal(tuning.size_label), fontsize="small")
     ax.legend(fontsize="small")
     return ax
 
@@ -129,24 +164,34 @@ def plot_kkt(report: KKTReport, ax: Any = None) -> Any:
     if len(table) <= 40:
         ax.set_xticks(places, [_name(label) for label in table.index], rotation=90 * (len(table) > 12))
     ax.set(xlabel="variable", ylabel=r"$X^\top r \, / \, \lambda$" if fit.lam else r"$X^\top r$")
-    ax.legend(fontsize="small")
+    legend_above(ax, 3)
     return ax
 
 
-def plot_history(fit: Fit, ax: Any = None, label: str | None = None) -> Any:
-    """Draw the gap against the iteration, for a fit made with `record=True`. Repeated calls share the axes.
+def plot_history(fit: Fit, ax: Any = None, label: str | None = None, gap: bool = False) -> Any:
+    """Draw the primal objective and the dual bound closing on the optimum, for a fit made with `record=True`.
+
+    With `gap`, draw the distance between them on a log scale. Repeated calls share the axes.
 
     >>> import polarfit as pf
     >>> fit = pf.Problem([[1, 0], [1, 1]], [3, 1], pf.lasso(2)).solve(0.1, "proximal", record=True)
-    >>> plot_history(fit).get_yscale()
+    >>> plot_history(fit, gap=True).get_yscale()
     'log'
     """
     if fit.history is None:
         raise ValueError('this fit has no history; solve with method="proximal" or "coordinate", and record=True')
-    ax, gaps = axes(ax), fit.history.gaps
-    visible = np.where(gaps > 1e-14 * abs(fit.objective), gaps, np.nan)
-    ax.semilogy(visible, label=literal(label or fit.method), **line_style(len(ax.lines)))
-    ax.set(xlabel="iteration", ylabel="objective minus optimum")
+    ax, history, name = axes(ax), fit.history, literal(label or fit.method)
+    if as_flag(gap, "gap"):
+        visible = np.where(history.duality_gaps > 1e-14 * abs(fit.objective), history.duality_gaps, np.nan)
+        ax.semilogy(visible, label=name, **line_style(len(ax.lines)))
+        ax.set(xlabel="iteration", ylabel="primal minus dual")
+    else:
+        colour = line_style(len(ax.lines) // 2)["color"]
+        ax.plot(history.objectives, color=colour, label=f"{name}: primal")
+        ax.plot(history.dual_objectives, color=colour, linestyle="--", label=f"{name}: dual")
+        ax.hlines(fit.objective, 0, len(history.gaps) - 1, color="0.5", linewidth=0.8, zorder=0)
+        ax.set_xscale("symlog", linthresh=1, linscale=0.3)  # most of the closing is done in the first steps
+        ax.set(xlabel="iteration", ylabel="objective", xlim=(0, None))
     ax.legend(fontsize="small")
     return ax
 
@@ -167,22 +212,52 @@ def plot_qq(values: ArrayLike, distribution: Any, ax: Any = None) -> Any:
     return ax
 
 
+def plot_euler_characteristic(fields: ArrayLike, curvatures: Any, ax: Any = None) -> Any:
+    """Draw the observed Euler characteristic of excursion sets against their level, beside its expectation.
+
+    `fields` is one field on a line or a grid, or a stack of them, which are averaged. Their dimension is that of the
+    Lipschitz-Killing `curvatures`, less 1.
+
+    >>> plot_euler_characteristic(np.sin(np.arange(50) / 2), [1, 25]).get_xlabel()
+    'level $u$'
+    """
+    levels, fields = np.linspace(-4, 4, 161), as_array(fields, "fields")
+    expected, dim = tube_tail(levels, curvatures), np.size(getattr(curvatures, "value", curvatures)) - 1
+    if not dim or fields.ndim not in (dim, dim + 1):
+        raise ValueError(f"the curvatures are for a grid of dimension {dim}, but fields has shape {fields.shape}")
+    observed = np.array([euler_characteristic(field, levels) for field in fields.reshape(-1, *fields.shape[-dim:])])
+    ax = axes(ax)
+    ax.plot(levels, observed[0], color=BLUE, alpha=0.5, drawstyle="steps-mid", label="observed in one field")
+    if len(observed) > 1:
+        ax.plot(levels, observed.mean(axis=0), color=ORANGE, linewidth=2.5, label=f"mean of {len(observed)} fields")
+    ax.plot(levels, expected, "k--", label="expected")
+    ax.set(xlabel="level $u$", ylabel="Euler characteristic")
+    ax.legend(fontsize="small")
+    return ax
+
+
 def plot_intervals(table: pd.DataFrame, ax: Any = None) -> Any:
     """Draw the table of `selective_intervals`. An interval that runs off the picture ends in an arrow.
+
+    If the problem was standardized, the picture is in the units of the standardized columns.
 
     >>> import polarfit as pf
     >>> len(plot_intervals(pf.selective_intervals(pf.Problem(None, [5, 1], pf.lasso(2)).solve(2), 1)).get_yticks())
     1
     """
-    ax, places, ends = axes(ax), np.arange(len(table)), table[["lower", "upper"]].to_numpy()
-    reach = 3 * np.abs(table.estimate).max() + 2 * np.min(ends[:, 1] - ends[:, 0], initial=np.inf)
+    norms = table.attrs.get("column_norms")
+    scale = np.array([1.0 if norms is None else norms[variable] for variable in table.variable])
+    ax, places, estimates = axes(ax), np.arange(len(table)), table.estimate.to_numpy() * scale
+    ends = table[["lower", "upper"]].to_numpy() * scale[:, None]
+    reach = 3 * np.abs(estimates).max(initial=0) + 2 * np.min(ends[:, 1] - ends[:, 0], initial=np.inf)
     shown = ends.clip(-reach, reach)
     ax.hlines(places, *shown.T, color=BLUE, linewidth=2)
     for side, marker in enumerate("<>"):
         cut = shown[:, side] != ends[:, side]
         ax.plot(shown[cut, side], places[cut], marker, color=BLUE)
-    ax.plot(table.estimate, places, "ko")
+        ax.plot(shown[~cut, side], places[~cut], "|", color=BLUE, markersize=12)
+    ax.plot(estimates, places, "ko", markersize=4)
     ax.axvline(0, color="0.6", linestyle="--")
     ax.set_yticks(places, [_name(label) for label in table.variable])
-    ax.set(xlabel="coefficient in the selected model", ylim=(len(table) - 0.5, -0.501))
+    ax.set(xlabel=f"{'standardized ' * bool(norms)}coefficient in the selected model", ylim=(len(table) - 0.5, -0.501))
     return ax

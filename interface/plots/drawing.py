@@ -15,10 +15,16 @@ _LIGHT = np.array([-0.2, -0.7, 0.68])  # from above the viewer's left shoulder
 _CREASE = np.radians(25)  # neighbouring facets of a smooth surface turn by less than this
 
 
-def extent(K: ConvexSet) -> float:
-    """How far the set reaches along the axes, where that is finite."""
-    reaches = np.array([K.support(sign * axis) for axis in np.eye(K.dim) for sign in (1, -1)])
-    return largest(reaches[np.isfinite(reaches)])
+def reaches(K: ConvexSet, directions: Array) -> Array:
+    """The support function at each row, which may be inf at some."""
+    together = access.supports(K, directions)
+    return together if np.isfinite(together).all() else np.array([K.support(row) for row in directions])
+
+
+def extent(K: ConvexSet, below: float = np.inf) -> float:
+    """How far the set reaches along the axes, where that is below a limit."""
+    found = np.array([K.support(sign * axis) for axis in np.eye(K.dim) for sign in (1, -1)])
+    return largest(found[found < below])
 
 
 def outline(K: ConvexSet, limit: float) -> Array:
@@ -48,29 +54,37 @@ def _draw_solid(ax: Any, points: Array, colour: str, opacity: float) -> None:
     facet, opposite = np.nonzero(np.einsum("fc,fnc->fn", normals, normals[hull.neighbors]) < np.cos(_CREASE))
     creases = triangles[facet[:, None], (opposite[:, None] + [1, 2]) % 3]
     if len(creases):
-        ax.add_collection3d(Line3DCollection(creases, colors="0.15", linewidth=0.7, alpha=min(1, 2 * opacity)))
+        ax.add_collection3d(Line3DCollection(creases, colors=0.6 * shades.min(axis=0)[None], linewidth=0.9))
 
 
-def draw(ax: Any, K: ConvexSet | Array, limit: float, style: int, label: str, filled: bool = True) -> None:
-    """Draw a set, or its outline."""
+def draw(
+    ax: Any, K: ConvexSet | Array, limit: float, style: int, label: str, filled: bool = True, clear: bool = False
+) -> None:
+    """Draw a set, or its outline. A `clear` solid shows what is inside it."""
     points, look = outline(K, limit) if isinstance(K, ConvexSet) else K, line_style(style)
     if points.shape[1] == 2:
         ax.fill(*points.T, color=look["color"], alpha=0.2 * filled, linewidth=0)
         ax.plot(*np.vstack([points, points[:1]]).T, linewidth=2 if filled else 1.5, label=label, **look)
         return
     points += 1e-7 * limit * np.random.default_rng(0).normal(size=points.shape)  # gives a flat set a hull
-    _draw_solid(ax, points, look["color"], 0.6 if filled else 0.12)
+    _draw_solid(ax, points, look["color"], 0.12 if clear else 0.6)
     ax.plot([], [], [], linewidth=6, label=label, color=look["color"])
 
 
-def frame(ax: Any, limit: float, letter: str, dim: int) -> Any:
+def frame(ax: Any, limit: float, letter: str, dim: int, focus: Array | None = None) -> Any:
+    """The legend keeps to the side of the picture away from the `focus`."""
     for name, index in zip("xyz", range(1, dim + 1)):
         ax.set(**{f"{name}lim": (-limit, limit), f"{name}label": f"${letter}_{index}$"})
     if dim == 2:
         ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
         ax.axvline(0, color="0.8", linewidth=0.8, zorder=0)
+    else:
+        ax.locator_params(nbins=4)
     ax.set_aspect("equal")
-    ax.legend(loc="best" if dim == 2 else "upper left", fontsize="small")
+    place = (
+        "best" if focus is None else f"{'lower' if focus[1] >= 0 else 'upper'} {'left' if focus[0] > 0 else 'right'}"
+    )
+    ax.legend(loc=place if dim == 2 else "upper left", fontsize="small")
     return ax
 
 

@@ -8,11 +8,10 @@ from scipy.optimize import minimize_scalar
 from polarfit.inference.arguments import problem_of, require_fit
 from polarfit.penalties.arrays import Array, dense, largest
 from polarfit.penalties.errors import NoMinimizerError
-from polarfit.penalties.sets import access
 from polarfit.penalties.sets.atoms import Ball, Box
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.display import listing
-from polarfit.plots.drawing import draw, frame, outline, require_small
+from polarfit.plots.drawing import draw, extent, frame, outline, reaches, require_small
 from polarfit.plots.style import BLUE, GREEN, ORANGE, axes, literal
 from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem
@@ -47,10 +46,9 @@ def _label_faces(ax: Any, fit: Fit, region: ConvexSet, limit: float) -> None:
         before = np.roll(normals, 1, axis=0)
         turning = np.linalg.norm(normals - before, axis=1) > _UNSEEN
         edges, corners = (corners + np.roll(corners, -1, axis=0)) / 2, corners[turning]
-    for place, normal, size in [
-        *zip(edges, normals, "s" * len(edges)),
-        *zip(corners, normals + before, "x" * len(edges)),
-    ]:
+    faces = [(*face, "small", BLUE) for face in zip(edges, normals)]
+    faces += [(*face, "x-small", "0.35") for face in zip(corners, normals + before)]
+    for place, normal, size, colour in faces:
         if largest(place) >= limit or (length := np.linalg.norm(normal)) < _UNSEEN:
             continue
         normal = normal / length
@@ -62,8 +60,8 @@ def _label_faces(ax: Any, fit: Fit, region: ConvexSet, limit: float) -> None:
             textcoords="offset points",
             ha=("right", "center", "left")[1 + round(normal[0])],
             va=("top", "center", "bottom")[1 + round(normal[1])],
-            fontsize="small" if size == "s" else "x-small",
-            color=BLUE if size == "s" else "0.35",
+            fontsize=size,
+            color=colour,
         )
 
 
@@ -76,7 +74,8 @@ def _draw_columns(ax: Any, X: Array, names: list[str], limit: float) -> None:
             ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "-|>", "color": GREEN, "shrinkA": 0, "shrinkB": 0})
         else:
             ax.quiver(0, 0, 0, *tip, color=GREEN, arrow_length_ratio=0.12)
-        ax.text(*0.6 * tip, name, color=GREEN, ha="right", va="bottom")
+        label = ax.text(*0.65 * tip, name, color=GREEN, ha="center", va="center", fontsize="small")
+        label.set_bbox({"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5})
     ax.plot(*np.zeros((len(X), 1)), color=GREEN, label="columns of $X$" + (f", times {scale:.2g}" * (scale != 1)))
 
 
@@ -111,10 +110,9 @@ def plot_duality(fit: Fit, ax: Any = None) -> Any:
     if problem.intercept:
         region &= Box(0, 0).preimage(np.ones((1, problem.n)))
     y, residual = problem.loss.target[:, 0], fit.residual
-    reaches = access.supports(region, np.vstack([np.eye(problem.n), -np.eye(problem.n)]))
     seen = max(largest(y), largest(residual))
-    ax, limit = axes(ax, problem.n), 1.25 * max(seen, largest(reaches[reaches < 2 * seen])) or 1.0
-    draw(ax, region, limit, 0, r"$\lambda K_X$")
+    ax, limit = axes(ax, problem.n), 1.25 * max(seen, extent(region, 2 * seen)) or 1.0
+    draw(ax, region, limit, 0, r"$\lambda K_X$", clear=True)
     if problem.n == 2 and problem.K.polyhedral and fit.lam and not problem.intercept:
         _label_faces(ax, fit, region, limit)
     if problem.p <= _MOST_COLUMNS:
@@ -124,7 +122,7 @@ def plot_duality(fit: Fit, ax: Any = None) -> Any:
     ax.plot(*y[:, None], "ko", label="$y$")
     if largest(y - residual) > _UNSEEN * limit:
         _draw_right_angle(ax, residual, y - residual, limit)
-    return frame(ax, limit, "y", problem.n)
+    return frame(ax, limit, "y", problem.n, y)
 
 
 def _profile_loss(problem: Problem, b: Array) -> float:
@@ -144,13 +142,10 @@ def _ridge_ball(fit: Fit, K: ConvexSet, scale: Array, at: Array) -> Array:
     program = fit.problem.program
     root = np.sqrt(program.ridge) * np.eye(2)
     root = (root if program.ridge_matrix is None else np.vstack([root, dense(program.ridge_matrix.root)])) * scale
-    turn = np.linspace(0, 2 * np.pi, 721) + np.arctan2(*(at * scale)[::-1])
-    rays = np.c_[np.cos(turn), np.sin(turn)].round(15)
-    corners = np.vstack([np.eye(2), -np.eye(2)])
-    rays = np.vstack([rays, corners])
-    rays = rays[np.argsort(np.arctan2(*rays.T[::-1]))] / scale
+    turn = np.sort(np.append(np.radians(np.arange(-179, 181)), np.arctan2(*(at * scale)[::-1])))
+    rays = np.c_[np.cos(turn), np.sin(turn)].round(14) / scale  # the axes and diagonals are exact, for the corners
     level = fit.lam * fit.penalty + 0.5 * np.sum((root @ at) ** 2)
-    slope, bend = access.supports(fit.lam * K, rays), np.sum((rays @ root.T) ** 2, axis=1)
+    slope, bend = reaches(fit.lam * K, rays), np.sum((rays @ root.T) ** 2, axis=1)
     with np.errstate(divide="ignore", invalid="ignore"):  # the root of slope t + bend t^2 / 2 = level
         lengths = np.nan_to_num(2 * level / (slope + np.sqrt(slope**2 + 2 * bend * level)), posinf=1e6 * largest(at))
     return lengths[:, None] * rays
@@ -198,7 +193,7 @@ def plot_constraint(fit: Fit, ax: Any = None) -> Any:
     if free is not None:
         ax.plot(*centre[:, None], "x", color=ORANGE, label="unpenalized" if free.unique else "one unpenalized fit")
     ax.plot(*coef[:, None], "ko", label="solution")
-    frame(ax, limit, "b", 2)
+    frame(ax, limit, "b", 2, centre)
     if problem.axes.variables is not None and problem.p == 2:
         ax.set(xlabel=literal(problem.axes.variables[0]), ylabel=literal(problem.axes.variables[1]))
     return ax

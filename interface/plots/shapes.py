@@ -35,7 +35,7 @@ def plot_set(
     if limit is None:
         limit = (1.6 if K.dim == 2 else 1.1) * max(map(extent, [K, *(other for other, _ in others)])) or 2.0
     ax, limit = axes(ax, K.dim), as_scale(limit, "limit", positive=True)
-    draw(ax, K, limit, 0, short(K))
+    draw(ax, K, limit, 0, short(K), clear=bool(others))
     for style, (other, label) in enumerate(others, 1):
-        draw(ax, other, limit, style, label, filled=False)
+        draw(ax, other, limit, style, label, filled=False, clear=True)
     return frame(ax, limit, "u", K.dim)
