@@ -8,6 +8,7 @@ Operations on sets become operations on penalties.
 
 # %%
 import matplotlib.pyplot as plt
+import numpy as np
 
 import polarfit as pf
 
@@ -31,4 +32,18 @@ pf.plot_set(pf.product(pf.Ball(2), pf.lasso(1)).polar())
 # %%
 # Every set is a product of simple sets under linear maps. That normal form is what the solver sees.
 print((pf.lasso(3) + 0.5 * pf.fused_lasso(3)).normal_form)
+
+# %%
+# Exercises
+# ---------
+# Work each one out first. The code below it checks the answer.
+#
+# **Exercise 1.** Which penalty has the set ``square + disc``? Find its value at ``(3, 4)``.
+assert np.isclose((square + disc).support([3, 4]), (3 + 4) + 1.2 * 5)
+
+# %%
+# **Exercise 2.** Find the least multiple of the square that holds ``(3, -4)``. Which norm is that, and which set has
+# it as its penalty?
+assert square.gauge([3, -4]) == 4
+assert np.isclose(square.polar().support([3, -4]), 4)
 plt.show()

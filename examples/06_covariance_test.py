@@ -33,7 +33,22 @@ table = pf.covariance_test(problem)
 print(table.round(4))
 print("ForwardStop keeps", pf.forward_stop(table.p_value, alpha=0.1), "steps")
 
-figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4.5), layout="constrained")
+figure, (left, middle, right) = plt.subplots(1, 3, figsize=(14, 4.5), layout="constrained")
 pf.plot_path(problem.exact_path(), left)
+pf.plot_path(problem.exact_path(), middle, axis="l1")
 pf.plot_intervals(pf.selective_intervals(problem.solve(100), sigma=54), right)
+
+# %%
+# Exercises
+# ---------
+# Work each one out first. The code below it checks the answer.
+#
+# **Exercise 1.** For orthonormal columns, the knots are the sorted ``abs(X'y)``. Write the first covariance statistic
+# in terms of the two largest.
+second, first = np.sort(np.abs(problems[0].X.T @ problems[0].y))[-2:]
+assert np.isclose(covariance[0], first * (first - second))
+
+# %%
+# **Exercise 2.** How often does the naive test reject, when it takes the best of ten independent tests at 5%?
+assert abs(np.mean(naive > stats.chi2(1).ppf(0.95)) - (1 - 0.95**10)) < 0.05
 plt.show()

@@ -41,3 +41,20 @@ def shrink(v, t):
 
 
 print(pf.check_prox(shrink, pf.Ball(3)))
+
+
+# %%
+# Exercises
+# ---------
+# Work each one out first. The code below it checks the answer.
+#
+# **Exercise 1.** Repair ``shrink``, so that it passes.
+def repaired(v, t):
+    return v * (1 - t / max(np.linalg.norm(v), t, 1e-300))
+
+
+assert pf.check_prox(repaired, pf.Ball(3)).ok
+
+# %%
+# **Exercise 2.** Write the proximal operator of the nonnegative lasso in one line.
+assert pf.check_prox(lambda v, t: np.maximum(v - t, 0), pf.lasso(3) + pf.nonnegative(3)).ok

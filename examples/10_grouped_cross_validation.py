@@ -34,4 +34,21 @@ model = pf.PenalizedClassifierCV(lambda p: pf.row_groups((p, 3)), alphas=8).fit(
     X[60:], tissue[60:], groups=patient[60:]
 )
 print("accuracy on a new patient:", model.score(X[:60], tissue[:60]))
+
+# %%
+# Exercises
+# ---------
+# Work each one out first. The code below it checks the answer.
+#
+# **Exercise 1.** With no features, the fit gives each tissue its share of the rows. Use that residual to find
+# ``lambda_max``.
+indicators = tissue[:, None] == np.unique(tissue)
+columns = (X - X.mean(axis=0)) / np.linalg.norm(X - X.mean(axis=0), axis=0)
+assert np.isclose(
+    problem.lambda_max(), np.linalg.norm(columns.T @ (indicators - indicators.mean(axis=0)), axis=1).max()
+)
+
+# %%
+# **Exercise 2.** The intercepts put a constraint on the dual. What does it say about the fitted probabilities?
+assert np.allclose(tuned.fit.fitted.sum(axis=0), indicators.sum(axis=0))
 plt.show()
