@@ -6,12 +6,14 @@ python benchmarks/intervals.py [NAME ...]
 import argparse
 import time
 
+import cvxpy as cp
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 import polarfit as pf
 
 N, P = 200, 1000
+CHAINED = [range(start, min(start + 5, P)) for start in range(0, P, 4)]
 
 
 def regression(K, selected=20, ridge=0.0, run=1):
@@ -20,7 +22,7 @@ def regression(K, selected=20, ridge=0.0, run=1):
     X = rng.normal(size=(N, P)) / np.sqrt(N)
     y = X[:, : 10 * run] @ np.repeat(np.linspace(6, 4, 10) * (-1) ** np.arange(10), run) + rng.normal(size=N)
     problem = pf.Problem(X, y, K, ridge=ridge)
-    fits = (problem.solve(float(lam)) for lam in problem.grid(300))
+    fits = (problem.solve(float(lam)) for lam in problem.grid(60, 0.1))
     return next(fit for fit in fits if len(np.unique(np.abs(fit.coef))) > selected), None
 
 
@@ -38,9 +40,15 @@ WORKLOADS = {
     "slope": lambda: regression(pf.slope(np.linspace(2, 1, P))),
     "sparse fusion": lambda: regression(pf.lasso(P) + pf.fused_lasso(P), run=3),
     "sparse fusion, ridge": lambda: regression(pf.lasso(P) + pf.fused_lasso(P), ridge=0.5, run=3),
+    "weighted fusion, ridge": lambda: regression(
+        pf.lasso(P, np.linspace(1, 2, P)) + pf.fused_lasso(P), ridge=0.5, run=3
+    ),
+    "written": lambda: regression(pf.from_support(P, lambda b: cp.norm1(b) + cp.sum_largest(cp.abs(b), 5))),
     "groups": lambda: regression(pf.group_lasso(np.arange(P) // 4), selected=20, run=2),
     "20 groups": lambda: regression(pf.group_lasso(np.arange(P) // 5), selected=100, run=5),
     "sparse groups": lambda: regression(pf.sparse_group_lasso(np.arange(P) // 4), run=2),
+    "overlapping groups": lambda: regression(pf.group_lasso(CHAINED), run=2),
+    "latent groups": lambda: regression(pf.latent_group_lasso(CHAINED), run=2),
     "change points": lambda: signal(pf.fused_lasso(10_000), 40, "jumps"),
     "many change points": lambda: signal(pf.fused_lasso(10_000), 2, "jumps"),
     "trend": lambda: signal(pf.trend_filter(10_000), 2000, "kinks"),

@@ -1,7 +1,8 @@
-"""The solution on one face, as y moves along a line. No solver is called.
+"""The solution on one face, as y moves along a line.
 
 On the face, the penalty is linear but for its nonzero Euclidean balls. So the solution is linear in y for a polyhedral
-K, and otherwise follows from Newton's method in the few variables of the face.
+K, and otherwise follows from Newton's method in the few variables of the face. It stays optimal while the zeros and
+ties have a multiplier. Where that is not unique, a proximal step or a linear program decides, and neither needs X.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
+from scipy.optimize import linprog
 from scipy.sparse.linalg import splu
 
 from polarfit.inference.selection.model import Model, dense_columns
@@ -16,8 +18,11 @@ from polarfit.inference.selection.search import BEND, Step, follow
 from polarfit.inference.selection.unpenalized import Inverse
 from polarfit.penalties.arrays import Array, dense, largest
 from polarfit.penalties.caching import cached_property
+from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
+from polarfit.penalties.prox.plan import plan
+from polarfit.problems.problem import Problem
 
 # A violation of optimality counts from this share of the multiplier's size, which is above the certificate's.
 VIOLATED = 1e-9
@@ -29,6 +34,7 @@ _SETTLED, _MOST_ITERATIONS = 1e-7, 8
 _EVEN = 1e3
 # Its step is at least this share of the coefficients, so that their round-off stays well below a violation.
 _LEAST_STEP = 1e-5
+_OPTIMAL, _UNBOUNDED = 0, 3  # statuses of linprog
 
 
 def distances(slacks: Array, rates: Array) -> list[float]:
@@ -67,7 +73,7 @@ class Chart:
         if model.fit.solution.witness_lam or not all(f.polyhedral or isinstance(f, Balls) for f in factors):
             return None
         chart = cls(model, within)
-        checks = chart.keeps_multiplier or chart.has_one_multiplier or chart._prox is not None
+        checks = chart.keeps_multiplier or chart.has_one_multiplier or chart.box or chart._prox
         return chart if checks and not chart.inverse.null.size else None
 
     @cached_property
@@ -110,11 +116,16 @@ class Chart:
         return lambda gradient: rows @ solve(-gradient)[: rows.shape[1]]
 
     @cached_property
-    def _prox(self) -> Callable[[Array, float], tuple[Array, Array]] | None:
+    def _prox(self) -> Callable[[Array, float], Array] | None:
+        """The penalty's proximal operator, where it can judge optimality, and is not slower than a linear program."""
         program = self.model.fit.problem.program
         units, extents = self.program.units[: program.coef_count], program.form.C.extents
         even = all(not sizes.size or sizes.max() <= _EVEN * sizes.min() for sizes in (units, extents[extents > 0]))
-        return program.prox_plan.prox if even and program.prox_plan else None
+        if not even or program.further:
+            return None
+        if (direct := plan(program.form)) is not None:
+            return lambda point, scale: direct.prox(point, scale)[0]
+        return None if self.box else lambda point, scale: Problem(None, point, program.penalty).solve(scale).coef
 
     def _gradient_change(self, shift: Array) -> Array:
         point, step = self.witness.point, self.model.basis @ shift
@@ -138,10 +149,23 @@ class Chart:
         at, v = self.moving, self.witness.multiplier
         rates = self.rates @ shift * np.sign(self.t[at]) * (box.lower[at] < box.upper[at])
         slacks, rates = np.abs(self.t[at]), rates * (np.abs(rates) > STILL * largest(shift))
-        if not self.keeps_multiplier:
+        if self.has_one_multiplier and not self.keeps_multiplier:
             change = self.multiplier_rate(pull, shift)
             slacks, rates = np.concatenate([slacks, v - box.lower, box.upper - v]), np.r_[rates, change, -change]
         return distances(slacks, rates)
+
+    def _farthest_multiplier(self, box: Intervals, imbalance: Array, limit: float) -> float:
+        """The largest multiple of an imbalance, up to a limit, that some change of v within its bounds can cancel."""
+        at, v, size = self.model.rows.indices, self.witness.multiplier, largest(imbalance)
+        if not size:
+            return limit
+        unit = self.witness.dual_unit
+        bounds = np.vstack([np.c_[box.lower - v, box.upper - v][at], [0, limit * size]]) / unit
+        equations = sparse.hstack([self.model.pinned.T, imbalance[:, None] / size])
+        found = linprog(np.r_[0 * at, -1], A_eq=equations, b_eq=0 * imbalance, bounds=bounds)
+        if found.status not in (_OPTIMAL, _UNBOUNDED):
+            raise ConvergenceError(f"the end of the selection was not found: {found.message}")
+        return float(found.x[-1] * unit / size) if found.status == _OPTIMAL else np.inf
 
     def _newton(self, pull: Array, shift: Array, rays: Array) -> tuple[Array, Array, float]:
         """Solve for the variables and each ball's direction. A ball's signed length passes smoothly through 0."""
@@ -180,7 +204,7 @@ class Chart:
         force = ((pull - witness.gradient - self._gradient_change(shift)) * self.program.value_unit / units)[:count]
         size = max(largest(force), witness.dual_unit * self.program.value_unit / units[:count].max())
         step = max(units[:count].min() ** 2 / self.program.value_unit, _LEAST_STEP * largest(coef) / size)
-        return (self._prox(coef + step * force, step * self.model.fit.lam)[0] - coef) / (step * size)
+        return (self._prox(coef + step * force, step * self.model.fit.lam) - coef) / (step * size)
 
     def _step_to(self, pull: Array, on_face: Array, at: float, inside: list[Step]) -> Step:
         (shift, rays), bend = inside[-1].state, 0.0
@@ -210,8 +234,13 @@ class Chart:
         if not len(self.round):  # then it stands for the rate of the variables
             on_face = self.inverse.root @ (self.inverse.root.T @ on_face)
         by_rows = self.keeps_multiplier or self.has_one_multiplier
-        if by_rows and self.box is not None:
-            return [iter([end]) for end in self._closed_form(self.box, pull, on_face)]
+        if self.box is not None and (by_rows or self._prox is None):
+            ends = self._closed_form(self.box, pull, on_face)
+            if not by_rows:
+                imbalance = self._gradient_change(on_face) - pull
+                imbalance *= np.abs(imbalance) > STILL * largest(pull)
+                ends = [self._farthest_multiplier(self.box, sign * imbalance, end) for sign, end in zip((-1, 1), ends)]
+            return [iter([end]) for end in ends]
         trace = np.zeros(C.dim if by_rows else self.objective.coef_count)
         start = Step(0.0, True, trace, state=(0 * on_face, self._rays))
         return [follow([start], partial(self._step_to, sign * pull, sign * on_face), 0.5) for sign in (-1, 1)]

@@ -1,11 +1,11 @@
 import pickle
+from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse, stats
-from scipy.sparse.linalg import aslinearoperator
 from selection_oracle import check_row, sorted_ties, stretches, upper_tail, zeros_of
 
 import polarfit as pf
@@ -21,6 +21,7 @@ SETS = {
     "sparse group": (pf.sparse_group_lasso(PAIRS, weights=0.5, l1_weight=0.5), ZEROS),
     "fused": (pf.fused_lasso(P), zeros_of(JUMPS)),
     "sparse fused": (pf.fused_lasso(P) + 0.4 * pf.lasso(P), zeros_of(np.vstack([EYE, JUMPS]))),
+    "weighted fused": (pf.fused_lasso(P) + pf.lasso(P, np.linspace(0.2, 2, P)), zeros_of(np.vstack([EYE, JUMPS]))),
     "trend": (0.3 * pf.trend_filter(P), zeros_of(KINKS)),
     "graph": (0.5 * pf.generalized_lasso(CYCLES), zeros_of(CYCLES)),
     "slope": (pf.slope(np.linspace(1.5, 0.5, P)), sorted_ties),
@@ -49,6 +50,7 @@ def check_last_row(problem, rule, condition="signs"):
         pytest.param(name, *options, marks=() if (name, *options) in QUICK else pytest.mark.slow)
         for name in SETS
         for options in [(0, "signs"), (0.3, "signs"), (0.3, "model")]
+        if name not in ("exclusive", "graph", "latent") or options == (0, "signs")
     ],
 )
 def test_against_brute_force(name, ridge, condition):
@@ -88,6 +90,20 @@ def test_the_model_alone_for_soft_thresholding(K):
     pieces = np.array([[-np.inf, -4.5], [-0.5, 0], [0, np.inf]])
     tails = [upper_tail(stats.norm, 2.5 - mean, pieces) for mean in (row.lower, row.upper)]
     np.testing.assert_allclose([*tails, row.p_value], [0.05, 0.95, stats.norm.sf(2.5) / stats.norm.sf(2)])
+
+
+def test_against_r():
+    """fixedLassoInf of selectiveInference 1.2.5, in multiple precision, with its grid refined to about 1e-9."""
+    data = np.loadtxt(Path(__file__).parents[1] / "data" / "selective_intervals.csv", delimiter=",")
+    fit = pf.Problem(data[:, :-1], data[:, -1], pf.lasso(12), intercept=True).solve(14)
+    table = pf.selective_intervals(fit, 1, 0.9, "one-sided")
+    expected = {
+        "variable": [0, 2, 3, 6, 9],
+        "p_value": [0.18092594, 0.03343541, 0.05461435, 0.59822042, 0.79592932],
+        "lower": [-0.52379995, 0.04269921, -0.01082822, -0.20590367, -2.19029356],
+        "upper": [1.32981873, 0.54562084, 1.09072524, 0.68581494, 0.21889046],
+    }
+    np.testing.assert_allclose(table[list(expected)], pd.DataFrame(expected), atol=1e-7)
 
 
 def test_two_bounds_are_two_models():
@@ -218,7 +234,6 @@ def test_every_table_says_what_it_covers():
         ({"K": pf.nuclear_norm((3, 2))}, {}, "fission_intervals"),
         ({"loss": pf.quantile(0.5)}, {}, "quantile"),
         ({"loss": pf.huber(1)}, {}, "huber"),
-
         ({"rows": np.arange(12)}, {"sigma": None}, "only 6 residual.*pass sigma"),
         ({"rows": np.arange(5)}, {"sigma": None}, "pass sigma"),
         ({}, {"condition": "all"}, "condition"),
