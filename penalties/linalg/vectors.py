@@ -4,7 +4,7 @@ Matrices are read four rows at a time, which hides the delay of each sum and div
 """
 
 from polarfit.penalties.arrays import Array
-from polarfit.penalties.compiling import compiled_as, include, inlined, vectorized
+from polarfit.penalties.compiling import compiled_as, include, inlined, inner
 from polarfit.penalties.linalg import triangular
 
 Four = tuple[Array, Array, Array, Array]
@@ -88,7 +88,7 @@ def backward(U: Array, k: int, vector: Array) -> None:
             vector[i] = value / U[i, i]
 
 
-@vectorized
+@inner
 def forward(U: Array, k: int, vectors: Array) -> None:
     """Solve U'x = vector in place for each row of `vectors`, in one pass over U."""
     for first in range(0, k, 4):
@@ -104,7 +104,7 @@ def forward(U: Array, k: int, vectors: Array) -> None:
                 _subtract_four(vector[last:k], vector[first:], _four_rows(U, first, last, k))
 
 
-@vectorized
+@inner
 def subtract_rows(target: Array, multiples: Array, H: Array, rows: Array) -> None:
     for at in range(0, len(rows) - 3, 4):
         _subtract_four(target, multiples[at:], (H[rows[at]], H[rows[at + 1]], H[rows[at + 2]], H[rows[at + 3]]))

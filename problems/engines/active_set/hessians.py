@@ -42,7 +42,8 @@ class Factored:
             if (factor := cholesky(block)) is not None and (np.diag(factor) ** 2 > 1e-13 * np.diag(block)).all():
                 self.rank = len(active)
                 self.U[: self.rank, : self.rank], self.order[: self.rank] = factor, active
-        self.rank = active_set.synchronize(self.H, self.U, self.order, self.rank, x)
+        if self.rank != np.count_nonzero(x) or not x[self.order[: self.rank]].all():
+            self.rank = active_set.synchronize(self.H, self.U, self.order, self.rank, x)
 
     def minimize(self, x: Array, force: Array, lower: Array, upper: Array, tolerance: Array) -> None:
         """Update x and force to the minimum of the model plus the penalty."""

@@ -6,7 +6,7 @@ The factor U is upper triangular, with U'U equal to H on the variables order[:k]
 import numpy as np
 
 from polarfit.penalties.arrays import Array
-from polarfit.penalties.compiling import compiled
+from polarfit.penalties.compiling import compiled, inner
 from polarfit.penalties.linalg.vectors import backward, delete, dot, forward, subtract_rows
 
 # A dependent column gets this squared pivot. The next step then runs along the dependency until a variable is 0.
@@ -25,7 +25,7 @@ def precondition(U: Array, order: Array, k: int, vector: Array) -> None:
         vector[order[i]] = gathered[i]
 
 
-@compiled
+@inner
 def _append(H: Array, U: Array, order: Array, k: int, entering: Array, force: bool) -> int:
     """Add variables to the factor, and return its size. Unless forced, a nearly dependent one must enter alone."""
     columns, old = np.empty((len(entering), k + len(entering))), k
@@ -76,7 +76,7 @@ def minimize(
     """
     count = len(x)
     sign, settled, urge, listed = np.zeros(count), np.empty(count), np.empty(count), np.empty(count, np.intp)
-    carried, step, entering = np.zeros(count + 1), np.empty(count + 1), np.empty(max(15, k // 30), np.intp)
+    carried, step, entering = np.zeros(count + 1), np.empty(count + 1), np.empty(k // 30 if k > 450 else 15, np.intp)
     for j in range(count):
         sign[j], settled[j] = np.sign(x[j]), x[j]
     for _ in range(20 * count):
