@@ -12,10 +12,12 @@ import numpy as np
 
 HERE = Path(__file__).parent
 TARGET = 1e-9
+# Both sides get the same number of runs. Either stops early once its runs have taken this many seconds.
+REPEATS, ENOUGH = 3, 20
 
 
 class Peer(NamedTuple):
-    """`run(tolerance)` gives seconds and an answer. The tolerance None means the peer's defaults."""
+    """`run(tolerance, repeats)` gives seconds and an answer. The tolerance None means the peer's defaults."""
 
     name: str
     run: Callable
@@ -28,33 +30,51 @@ class Workload(NamedTuple):
     ours: Callable
     peers: list[Peer]
     remark: Callable | None = None  # of polarfit's seconds
+    repeats: int = REPEATS
 
 
-def timed(function, *arguments):
-    """The best of several warm runs, or one run if it is slow, and the answer."""
+class Excess:
+    """The objective above polarfit's, which is certified. It stands in for the gap where no cheap dual point exists."""
+
+    def __init__(self, objective, ours, scale):
+        self.objective, self.best, self.scale = objective, objective(ours()), scale
+
+    def __call__(self, answer):
+        return np.max(np.abs(self.objective(answer) - self.best)) / self.scale
+
+
+def timed(function, *arguments, repeats=REPEATS):
+    """The least CPU time of some runs, and the answer."""
     times = []
-    while len(times) < 3 or (sum(times) < 0.5 and len(times) < 300):
-        start = time.perf_counter()
+    while len(times) < repeats and sum(times) < ENOUGH:
+        start = time.process_time()
         answer = function(*arguments)
-        times.append(time.perf_counter() - start)
-        if (len(times) > 1 and min(times) > 4) or times[0] > 15:
-            break
+        times.append(time.process_time() - start)
     return min(times), answer
 
 
 def in_process(name, function, tolerances=(None,), also_at_defaults=False):
-    return Peer(name, lambda tolerance: timed(function, tolerance), tolerances, also_at_defaults)
+    def run(tolerance, repeats):
+        return timed(function, tolerance, repeats=repeats)
+
+    return Peer(name, run, tolerances, also_at_defaults)
 
 
 def external(name, task, arrays, shape, tolerances, also_at_defaults=True):
     """A peer in R, or in adelie's environment. It times itself, and exchanges raw column-major doubles."""
 
-    def run(tolerance):
+    def run(tolerance, repeats):
         with tempfile.TemporaryDirectory() as folder:
             for key, array in arrays.items():
                 np.asarray(array, dtype=float).T.tofile(f"{folder}/{key}")
             program = ["ADELIE_PYTHON", "peer_adelie.py"] if name == "adelie" else ["RSCRIPT", "peers.R"]
-            command = [os.environ[program[0]], HERE / program[1], task, folder, str(tolerance or 0)]
+            command = [
+                os.environ[program[0]],
+                HERE / program[1],
+                task,
+                folder,
+                *map(str, [tolerance or 0, repeats, ENOUGH]),
+            ]
             subprocess.run(command, check=True, capture_output=True)
             result = np.fromfile(f"{folder}/result")
         return result[0], result[1:].reshape(shape)
@@ -63,18 +83,17 @@ def external(name, task, arrays, shape, tolerances, also_at_defaults=True):
 
 
 def compare(name, workload, with_peers=True):
-    seconds, answer = timed(workload.ours)
-    print(f"{name}: polarfit {seconds:.3g} s, gap {workload.gap(answer):.0e}", flush=True)
+    seconds, answer = timed(workload.ours, repeats=workload.repeats)
+    measure = "excess" if isinstance(workload.gap, Excess) else "gap"
+    print(f"{name}: polarfit {seconds:.3g} s, {measure} {workload.gap(answer):.0e}", flush=True)
     if workload.remark:
         print(f"    {workload.remark(seconds)}", flush=True)
     for peer in workload.peers * with_peers:
         for ladder, label in [(peer.tolerances, ""), *[((None,), " at its defaults")] * peer.also_at_defaults]:
             for tolerance in ladder:
-                peer_seconds, answer = peer.run(tolerance)
+                peer_seconds, answer = peer.run(tolerance, workload.repeats)
                 if (gap := workload.gap(answer)) <= TARGET:
                     break
             if ladder:
-                print(
-                    f"    {peer.name}{label}: {peer_seconds:.3g} s, gap {gap:.0e}, ratio {peer_seconds / seconds:.3g}",
-                    flush=True,
-                )
+                result = f"{peer_seconds:.3g} s, {measure} {gap:.0e}, ratio {peer_seconds / seconds:.3g}"
+                print(f"    {peer.name}{label}: {result}", flush=True)

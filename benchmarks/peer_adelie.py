@@ -11,8 +11,8 @@ y, lams, group = (np.fromfile(f"{folder}/{name}") for name in ("y", "lams", "gro
 X = np.fromfile(f"{folder}/X").reshape(-1, len(y)).T
 tight = {"tol": tolerance, "irls_tol": tolerance, "max_iters": 10**8} if tolerance else {}
 times = []
-while len(times) < 2 and sum(times) < 2:
-    start = time.perf_counter()
+while len(times) < int(sys.argv[4]) and sum(times) < float(sys.argv[5]):
+    start = time.process_time()
     state = adelie.grpnet(
         X,
         getattr(adelie.glm, task)(y),
@@ -23,6 +23,6 @@ while len(times) < 2 and sum(times) < 2:
         progress_bar=False,
         **tight,
     )
-    times.append(time.perf_counter() - start)
+    times.append(time.process_time() - start)
 coefs = state.betas.toarray()
 np.r_[min(times), coefs[np.minimum(np.arange(len(lams)), len(coefs) - 1)].ravel()].tofile(f"{folder}/result")

@@ -6,7 +6,7 @@ read <- function(name) {
   file <- file.path(arguments[2], name)
   readBin(file, "double", file.size(file) / 8)
 }
-suppressMessages({ library(glmnet); library(glasso); library(softImpute) })
+suppressMessages(library(switch(task, glasso = "glasso", als = , svd = "softImpute", "glmnet"), character.only = TRUE))
 y <- read("y")
 lams <- read("lams")
 X <- read("X")
@@ -20,10 +20,13 @@ solve <- switch(task,
   svd = function() softImpute(X, rank.max = 15, lambda = lams, type = task, thresh = tight(1e-5), maxit = 500),
   multinomial = function() glmnet(X, factor(y), family = "multinomial", lambda = lams),
   patients = function() cv.glmnet(X, factor(y), family = "multinomial", lambda = lams, foldid = read("group") + 1),
+  cox = function() glmnet(X, cbind(time = y, status = read("group")), family = "cox", lambda = lams, standardize = FALSE, thresh = tight(1e-7), maxit = 1e8),
   function() glmnet(X, y, family = task, lambda = lams, intercept = FALSE, standardize = FALSE, thresh = tight(1e-7), maxit = 1e8)
 )
 times <- c()
-while (length(times) < 2 && sum(times) < 2) times <- c(times, system.time(fit <- solve())[["elapsed"]])
+while (length(times) < as.numeric(arguments[4]) && sum(times) < as.numeric(arguments[5])) {
+  times <- c(times, sum(system.time(fit <- solve())[c("user.self", "sys.self")]))
+}
 by_class <- function(fit) sapply(seq_along(lams), function(i) t(sapply(coef(fit), function(b) b[, min(i, ncol(b))])))
 answer <- switch(task,
   glasso = fit$wi,

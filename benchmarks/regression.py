@@ -7,6 +7,9 @@ from sklearn.linear_model import Lasso, lars_path, lasso_path
 
 import polarfit as pf
 
+# A run of a millisecond needs many repeats to show its least time.
+SMALL_REPEATS = 300
+
 
 def simulate(n, p, rng, equicorrelated=False, group=1, order="F"):
     """Standardized AR(1) or equicorrelated columns, 20 nonzero coefficients, and a signal-to-noise ratio of 3."""
@@ -89,7 +92,8 @@ def small_solve(rng, **design):
     X, y, _ = simulate(100, 10, rng, **design)
     lam = 0.1 * np.abs(y @ X).max()
     peer = in_process("Lasso.fit", lambda _: [Lasso(lam / 100, fit_intercept=False).fit(X, y).coef_])
-    return Workload(path_gap(X, y, np.array([lam])), lambda: [pf.Problem(X, y, pf.lasso(10)).solve(lam).coef], [peer])
+    gap = path_gap(X, y, np.array([lam]))
+    return Workload(gap, lambda: [pf.Problem(X, y, pf.lasso(10)).solve(lam).coef], [peer], repeats=SMALL_REPEATS)
 
 
 def small_test(rng, **design):
@@ -98,7 +102,10 @@ def small_test(rng, **design):
     first = np.abs(y @ X).max()
     peer = in_process("lars_path", lambda _: 100 * lars_path(X, y, method="lasso")[0])
     return Workload(
-        lambda lams: abs(lams[0] / first - 1), lambda: pf.covariance_test(pf.Problem(X, y, pf.lasso(10)))["lam"], [peer]
+        lambda lams: abs(lams[0] / first - 1),
+        lambda: pf.covariance_test(pf.Problem(X, y, pf.lasso(10)))["lam"],
+        [peer],
+        repeats=SMALL_REPEATS,
     )
 
 

@@ -6,10 +6,11 @@ import warnings
 import large
 import numpy as np
 import regression
+import specialists
 import structured
 from harness import compare
 
-WORKLOADS = regression.WORKLOADS | structured.WORKLOADS | large.WORKLOADS
+WORKLOADS = regression.WORKLOADS | structured.WORKLOADS | specialists.WORKLOADS | large.WORKLOADS
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,8 +1,10 @@
 """Signals, images, matrices, and penalties that only CVXPY can otherwise solve."""
 
+from functools import partial
+
 import cvxpy as cp
 import numpy as np
-from harness import Workload, external, in_process
+from harness import Excess, Workload, external, in_process
 from regression import path_gap, simulate
 from scipy import sparse
 from sklearn.covariance import graphical_lasso
@@ -15,12 +17,6 @@ CLARABEL = (1e-9, 1e-11, 1e-14)
 def clarabel(model, tolerance):
     tight = {"tol_gap_abs": tolerance, "tol_gap_rel": tolerance, "tol_feas": tolerance}
     model.solve("CLARABEL", warm_start=False, direct_solve_method="qdldl", **tight)
-
-
-def excess(objective, ours, scale):
-    """The objective above polarfit's, where no cheap dual point exists. polarfit's own is certified."""
-    best = objective(ours())
-    return lambda answer: np.max(np.abs(objective(answer) - best)) / scale
 
 
 def fused_signal(rng, lam=None, **_):
@@ -51,7 +47,7 @@ def _denoising(y, lam, K, penalty):
     def ours():
         return pf.Problem(None, y, K()).solve(lam).coef
 
-    gap = excess(lambda b: 0.5 * (y - b) @ (y - b) + lam * penalty(cp.Constant(b)).value, ours, 0.5 * y @ y)
+    gap = Excess(lambda b: 0.5 * (y - b) @ (y - b) + lam * penalty(cp.Constant(b)).value, ours, 0.5 * y @ y)
     return Workload(gap, ours, [in_process("CVXPY", by_hand, CLARABEL)])
 
 
@@ -71,7 +67,16 @@ def variation(side, isotropic):
 def image(rng, isotropic, side):
     i, j = np.indices((side, side)) / side
     y = ((i - 0.4) ** 2 + (j - 0.4) ** 2 < 0.06) + 0.5 * ((i > 0.6) & (j > 0.3)) + 0.2 * rng.normal(size=i.shape)
-    return _denoising(y.ravel(), 0.2, lambda: pf.total_variation((side, side), isotropic), variation(side, isotropic))
+    work = _denoising(y.ravel(), 0.2, lambda: pf.total_variation((side, side), isotropic), variation(side, isotropic))
+
+    def by_prox_tv(method, iterations):
+        import prox_tv
+
+        return prox_tv.tv1_2d(y, 0.2, max_iters=iterations, method=method).ravel()
+
+    ladder = [30 * 2**power for power in range(8)]
+    others = [in_process(f"prox_tv, {name}", partial(by_prox_tv, name), ladder) for name in ("dr", "kolmogorov")]
+    return work._replace(peers=work.peers + others * (not isotropic))
 
 
 def _cvxpy_path(rng, K, penalty, shape=(200, 1000), **design):
@@ -92,7 +97,7 @@ def _cvxpy_path(rng, K, penalty, shape=(200, 1000), **design):
     def ours():
         return pf.Problem(X, y, K()).path(lams).coefs
 
-    gap = path_gap(X, y, lams) if penalty is cp.norm1 else excess(objective, ours, 0.5 * y @ y)
+    gap = path_gap(X, y, lams) if penalty is cp.norm1 else Excess(objective, ours, 0.5 * y @ y)
     return Workload(gap, ours, [in_process("CVXPY", by_hand, CLARABEL)])
 
 

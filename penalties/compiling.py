@@ -20,7 +20,7 @@ _REORDERED = {"reassoc", "contract"}
 
 
 class _OptionalCache(FunctionCache):
-    """A miss starts a compilation and a save ends it, so a notice stands between them on a terminal or in a notebook."""
+    """A miss starts a compilation and a save ends it, so a notice stands between them."""
 
     _notice: Any = None
 
