@@ -12,6 +12,7 @@ from polarfit.inference.estimate import Estimate
 from polarfit.inference.geometry.bodies import gaussian_width, intrinsic_volumes, tube_volume
 from polarfit.inference.geometry.chi_bar import ConeTest, chi_bar_squared, cone_test, ordered_test, positive_test
 from polarfit.inference.geometry.cones import chi_bar_weights, sparse_recovery_bound, statistical_dimension
+from polarfit.inference.geometry.curvature import degrees_of_freedom_parts
 from polarfit.inference.geometry.error_bound import ErrorBound, error_bound
 from polarfit.inference.geometry.maxima import (
     box_curvatures,
@@ -20,12 +21,15 @@ from polarfit.inference.geometry.maxima import (
     curve_curvatures,
     ec_densities,
     error_exponent,
+    euler_characteristic,
     expected_maximum,
     sphere_curvatures,
     tube_tail,
     tube_threshold,
 )
+from polarfit.inference.geometry.nearest import nearest_points
 from polarfit.inference.geometry.noise_level import theoretical_lambda
+from polarfit.inference.geometry.tubes import gaussian_tube, gaussian_tube_expansion
 from polarfit.inference.risk.degrees import (
     degrees_of_freedom,
     randomized_divergence,
@@ -69,9 +73,20 @@ from polarfit.penalties.sets.custom import Atom, from_constraints, from_support
 from polarfit.penalties.sets.nested import nested
 from polarfit.penalties.sets.shapes import Ellipsoid, Polyhedron, Polytope, Subspace
 from polarfit.penalties.solver.certificate import Certificate
-from polarfit.plots.curves import plot_history, plot_intervals, plot_kkt, plot_path, plot_qq, plot_tuning
-from polarfit.plots.shapes import plot_constraint, plot_duality, plot_set
+from polarfit.plots.curves import (
+    plot_euler_characteristic,
+    plot_history,
+    plot_intervals,
+    plot_kkt,
+    plot_path,
+    plot_qq,
+    plot_tuning,
+)
+from polarfit.plots.duality import plot_constraint, plot_duality
+from polarfit.plots.shapes import plot_set
+from polarfit.plots.tubes import plot_projection, plot_tube
 from polarfit.problems.constraints import bounds
+from polarfit.problems.duality.derivation import Derivation
 from polarfit.problems.exact.path import ExactPath
 from polarfit.problems.fit import Fit
 from polarfit.problems.history import History
@@ -117,6 +132,7 @@ __all__ = [
     "ConvergenceError",
     "ConvexSet",
     "Decomposition",
+    "Derivation",
     "Ellipsoid",
     "ErrorBound",
     "Estimate",
@@ -168,10 +184,12 @@ __all__ = [
     "custom_loss",
     "dantzig_selector",
     "degrees_of_freedom",
+    "degrees_of_freedom_parts",
     "ec_densities",
     "error_bound",
     "error_exponent",
     "estimate_sigma",
+    "euler_characteristic",
     "expected_maximum",
     "fission_intervals",
     "forward_stepwise",
@@ -179,6 +197,8 @@ __all__ = [
     "from_constraints",
     "from_support",
     "fused_lasso",
+    "gaussian_tube",
+    "gaussian_tube_expansion",
     "gaussian_width",
     "generalized_lasso",
     "grade_battery",
@@ -197,6 +217,7 @@ __all__ = [
     "leverages",
     "load",
     "multi_split",
+    "nearest_points",
     "nearly_isotonic",
     "nested",
     "nonnegative",
@@ -205,12 +226,15 @@ __all__ = [
     "penalized_matrix_decomposition",
     "plot_constraint",
     "plot_duality",
+    "plot_euler_characteristic",
     "plot_history",
     "plot_intervals",
     "plot_kkt",
     "plot_path",
+    "plot_projection",
     "plot_qq",
     "plot_set",
+    "plot_tube",
     "plot_tuning",
     "positive_test",
     "product",

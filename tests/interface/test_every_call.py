@@ -110,8 +110,12 @@ CALLS = {
     "Path": lambda d: [d.slopes(fit.coef) for fit in d.problem(GROUPS).path(d.problem(GROUPS).grid(4))],
     "ExactPath": lambda d: [d.problem(K).exact_path().knots[:3] / d.lam_unit for K in (None, FUSED)],
     "Fit": lambda d: d.by_row(d.fit().residual) / d.y_unit,
+    "Problem, dual_value": lambda d: [
+        d.problem(K).dual_value(d.fit(K).residual, d.lam) / d.y_unit**2 for K in (None, GROUPS, FUSED)
+    ],
     "check_kkt": verdicts,
     "degrees_of_freedom": lambda d: [pf.degrees_of_freedom(d.fit(K)) for K in (None, GROUPS, FUSED)],
+    "degrees_of_freedom_parts": lambda d: pf.degrees_of_freedom_parts(d.fit(GROUPS)),
     "leverages": lambda d: d.by_row(pf.leverages(d.fit(GROUPS))),
     "jacobian": (lambda d: d.by_row(pf.jacobian(d.fit(GROUPS)) @ (d.X.index == 0)), NO_WEIGHTS),
     "huber": lambda d: d.slopes(d.problem(loss=pf.huber(d.y_unit)).solve(d.lam).coef),
@@ -215,7 +219,16 @@ CALLS = {
     "sparse_cca": (lambda d: pf.sparse_cca(d.X.sort_index(), signal(d)[:, None], 1.2, 1).u[NAMES], NO_WEIGHTS),
 }
 # These build or measure a set, take no data of the user's, or draw a result.
-WITHOUT_DATA = ("penalties", "geometry.bodies", "geometry.cones", "geometry.maxima", "plots", "checks")
+WITHOUT_DATA = (
+    "penalties",
+    "geometry.bodies",
+    "geometry.cones",
+    "geometry.maxima",
+    "geometry.tubes",
+    "geometry.nearest",
+    "plots",
+    "checks",
+)
 CASES = [(name, change) for name, row in CALLS.items() for change in sorted(row[1] if isinstance(row, tuple) else ALL)]
 
 
