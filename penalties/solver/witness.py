@@ -38,7 +38,9 @@ class Witness:
         self._summands = program.abs_M @ np.abs(point.x) + np.abs(program.offset)
         image_sizes = C.block_max(np.maximum(np.abs(self.image), _LEAST_SHARE * self._summands))
         self.steps = self.dual_sizes / np.maximum(image_sizes, min(self.dual_unit, 1.0) * program.finest)
-        self.w = point.v + self.steps[C.block] * self.image
+        # The round-off of a long row says nothing about its multiplier, and the step would magnify it.
+        is_zero = (C.block_max(self.image) <= ROUND_OFF * C.block_max(self._summands)) & program.fixed
+        self.w = point.v + np.where(is_zero, 0.0, self.steps)[C.block] * self.image
         self.multiplier = C.project(self.w)
         self.t = (self.w - self.multiplier) / self.steps[C.block]
         self.imbalance = self.gradient + program.MT @ self.multiplier

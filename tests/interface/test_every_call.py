@@ -145,7 +145,10 @@ CALLS = {
         ),
         NO_WEIGHTS,
     ),
-    "tune_completion": (lambda d: pf.tune_completion(d.X[:6], [d.x_unit], cv=2, rng=0).curve / d.x_unit**2, SAME_ROWS),
+    "tune_completion": (
+        lambda d: pf.tune_completion(d.X[:12], [2 * d.x_unit], cv=4, rng=0).curve / d.x_unit**2,
+        SAME_ROWS,
+    ),
     "concordance": lambda d: pf.concordance(SURVIVAL.loc[d.X.index], d.X.b, sample_weight=d.weights),
     "load": lambda d: d.slopes(reloaded(d.fit(GROUPS)).coef),
     "covariance_test": lambda d: pf.covariance_test(d.problem()).statistic,
