@@ -108,7 +108,7 @@ class _Method:
         program = self.program
         self.force = -program.gradient(self.x) - program.MT @ self.v
         self.misfit = (program.image(self.x) - self.gather(self.z)) * self.moves
-        self.mu = self.s @ self.z / max(len(self.starts) - 1, 1)
+        self.mu = float(self.s @ self.z) / max(len(self.starts) - 1, 1)
         primal, dual = max(largest(self.x[: program.lead or None]), self.level), max(largest(self.v), self.level)
         return max(largest(self.force) / dual, largest(self.misfit) / primal, self.mu / (primal * self.level))
 

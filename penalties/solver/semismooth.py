@@ -23,6 +23,14 @@ _MOST_CONSTRAINTS = 4
 _MOST_STEPS = 150
 # The final rho. A larger one would amplify round-off past the tolerance.
 _RHO_POLYHEDRAL, _RHO_CURVED = 1e10, 3e11
+# The first rho and its growth in each step: from the last lam, from 0, and after this many steps without a gain.
+_WARM, _COLD, _GENTLE, _CYCLING = (1e3, 100), (1e2, 8), (1e2, 3), 20
+# The anchor moves once the error is below the first of these, and rho above the second.
+_UNBIAS_BELOW, _UNBIAS_FROM = 0.1, 1e8
+# A step gains if it cuts the error to this share. Below these errors, so many steps without a gain mean round-off.
+_GAIN, _STALLS = 0.7, ((1e-11, 1), (1e-8, 3))
+# A block of M x this small is 0.
+_VANISHED = 1e-15
 
 
 def _bounds(program: ScaledProgram) -> blockwise.Bounds:
@@ -38,7 +46,7 @@ def _bounds(program: ScaledProgram) -> blockwise.Bounds:
 def suits(program: ScaledProgram) -> bool:
     """Far more constraints than variables leave the multiplier so undetermined that the steps cycle."""
     few = np.count_nonzero(program.C.extents == 0) <= _MOST_CONSTRAINTS * len(program.units)
-    return few and all(isinstance(factor, Intervals | Balls) for factor in program.C.factors)
+    return bool(few) and all(isinstance(factor, Intervals | Balls) for factor in program.C.factors)
 
 
 def _witness(program: ScaledProgram, matrix: NormalMatrix, x: Array, v: Array) -> Witness:
@@ -55,14 +63,14 @@ def solve(program: ScaledProgram, matrix: NormalMatrix, start: Point, goal: floa
         np.maximum(reach, matrix.least_curvature),
         _RHO_POLYHEDRAL if program.C.polyhedral else _RHO_CURVED,
     )
-    level, growth = (1e3, 100) if v.any() else (1e2, 8)
+    level, growth = _WARM if v.any() else _COLD
     # The image is updated and not recomputed, since the rho would amplify each new round-off.
     anchor, image, descent = v, program.image(x), -program.gradient(x)
     best, error, idle, tries, caution, is_biased = np.inf, 1.0, 0, 0, 0.01, True
     for _ in range(_MOST_STEPS):
         rho = level * unit
         projected = blockwise.linearize(bounds, anchor + rho * image, v, caution * min(error, 1), model)
-        if is_biased and error < 0.1 and level > 1e8:
+        if is_biased and error < _UNBIAS_BELOW and level > _UNBIAS_FROM:
             # A finite rho leaves M x = (v - anchor) / rho on a tie. The update anchor = v removes that bias.
             projected += blockwise.apply_model(starts, model, v - anchor)
             anchor, is_biased, best = v, False, np.inf
@@ -74,17 +82,17 @@ def solve(program: ScaledProgram, matrix: NormalMatrix, start: Point, goal: floa
         misfit = blockwise.linearize(bounds, v + unit * image, v, 0.0, model) - v
         imbalance = largest(descent - MT @ v) / max(largest(v), reach.max())
         error = max(largest(misfit / np.maximum(reach, np.abs(v))), imbalance)
-        best, idle = (error, 0) if error < 0.7 * best or level < final_rho else (best, idle + 1)
+        best, idle = (error, 0) if error < _GAIN * best or level < final_rho else (best, idle + 1)
         if goal > TOLERANCE and error <= goal:
             return Point(x, v)
-        if error <= goal or (error < 1e-11 and idle) or (error < 1e-8 and idle > 2):
-            tied |= (program.C.block_max(image) <= 1e-15)[program.C.block]
+        if error <= goal or any(error < limit and idle >= wait for limit, wait in _STALLS):
+            tied |= (program.C.block_max(image) <= _VANISHED)[program.C.block]
             witness = _witness(program, matrix, Ties(M, tied, program.units).snap(x), v)
             if witness.error <= 2 * goal or (tries := tries + 1) > 2:
                 return witness.point
             is_biased = True
         level = min(level * growth, final_rho)
-        if idle > 20:
+        if idle > _CYCLING:
             # Full steps can cycle. A gentler approach from a soft problem breaks the cycle.
-            level, growth, caution, is_biased, idle = 1e2, 3, min(10 * caution, 0.5), True, 0
+            (level, growth), caution, is_biased, idle = _GENTLE, min(10 * caution, 0.5), True, 0
     return None

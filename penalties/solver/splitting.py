@@ -43,6 +43,8 @@ _FIRST_OFFER, _ROUGH = 300, 1e-4
 _IDLE, _IDLE_ON_LARGE_FACES = 500, 3000
 # A zero that a low rank forces through M shows as up to this multiple of the misfit.
 _FORCED_ZERO = 30.0
+# The range of the first step, and of any step. Beyond it the linear system loses half its digits.
+_FIRST_STEPS, _STEPS = (1e-3, 1.0), (1e-8, 1e4)
 
 
 @runtime_checkable
@@ -124,7 +126,7 @@ class _Splitting:
 
 def _iterates(program: ScaledProgram, start: Point) -> Iterator[_Splitting]:
     method = _Splitting(program, start)
-    steps = np.full(method.factor[-1] + 1, np.clip(largest(program.C.extents) or 1, 1e-3, 1.0))
+    steps = np.full(method.factor[-1] + 1, np.clip(largest(program.C.extents) or 1, *_FIRST_STEPS))
     state, anderson = method.restart(steps), Anderson(len(method.t), _MEMORY)
     v, t, done, review = method.v, method.t, 0, 5
     while np.isfinite(state).all():
@@ -133,7 +135,7 @@ def _iterates(program: ScaledProgram, start: Point) -> Iterator[_Splitting]:
         if done == review:
             ratio = np.minimum(method.imbalance(v, t), method.stiffest() / steps)
             if largest(np.log(ratio)) > np.log(_WORTH_CHANGING):
-                steps = np.clip(steps * ratio ** (1 if done < _FULL_CHANGES else 0.5), 1e-8, 1e4)
+                steps = np.clip(steps * ratio ** (1 if done < _FULL_CHANGES else 0.5), *_STEPS)
                 state = method.restart(steps)
                 anderson.forget()
             # Reviews grow rarer, since the method is only known to converge under fixed steps.

@@ -78,6 +78,7 @@ class Engine(NamedTuple):
     Attributes:
         exact: whether it ends on the right face in a finite number of steps.
         interior: whether its points lie near the face and not on it, and so get the whole polish.
+        screens: whether the driver runs it, as a working set with other engines on the subproblems.
     """
 
     name: str
@@ -85,6 +86,7 @@ class Engine(NamedTuple):
     points: Points
     exact: bool = False
     interior: bool = False
+    screens: bool = False
 
 
 def along_path(path: Points) -> Points:

@@ -145,7 +145,7 @@ def _candidates(task: Task, engines: Sequence[Engine], attempts: list[Attempt]) 
     for engine in engines[:-1]:
         if not engine.applies(task):
             continue
-        if engine is table.WORKING_SET:
+        if engine.screens:
             yield from _screened(task, attempts)
             continue
         candidate = None
@@ -200,7 +200,8 @@ def _with_hidden_gain(solution: Solution) -> Solution:
 
 def _ignores_lam(program: Program, engines: Sequence[Engine]) -> bool:
     """A cone is its own multiple, so one solution serves a path, unless a method has brought its own points."""
-    return table.WORKING_SET in engines and program.penalty.structure is None and program.form.C.conic
+    automatic = any(engine.screens for engine in engines)
+    return automatic and program.penalty.structure is None and program.form.C.conic
 
 
 def solve(

@@ -7,6 +7,13 @@ from scipy import sparse
 
 from polarfit.penalties.arrays import Array, largest
 
+# A relative change this small is round-off.
+_ROUND_OFF = 1e-14
+# Both are some fifty times what is usual.
+_MOST_SWEEPS, _MOST_STEPS = 2000, 20_000
+# After this many steps, none of which cuts the move to this share, the iteration has reached its noise.
+_MOST_IDLE, _GAIN = 30, 0.7
+
 
 def precision_by_columns(correlation: Array, bounds: Array) -> Array:
     """Block coordinate ascent on the covariance, one lasso for each column (Friedman, Hastie and Tibshirani)."""
@@ -16,8 +23,8 @@ def precision_by_columns(correlation: Array, bounds: Array) -> Array:
     off = ~np.eye(len(bounds), dtype=bool) & (correlation != 0)
     share = (bounds[off] / np.abs(correlation[off])).min(initial=1.0)
     covariance, slopes = correlation * (1 - share * off), np.zeros(bounds.shape)
-    for _ in range(2000):
-        if not covariance_sweep(correlation, bounds, covariance, slopes) > 3e-14:
+    for _ in range(_MOST_SWEEPS):
+        if not covariance_sweep(correlation, bounds, covariance, slopes) > 3 * _ROUND_OFF:
             break
     precision = (np.eye(len(slopes)) - slopes) / (1 - np.einsum("ij,ij->i", slopes, covariance))[:, None]
     return (precision + precision.T) / 2 * (precision != 0) * (precision.T != 0)
@@ -39,7 +46,7 @@ def soft_impute(shape: tuple[int, int], positions: Array, values: Array, lam: fl
     old, basis, momentum, steps = (left, right, seen), np.zeros((n, 0)), 1.0, 0
     probes, length, least, idle = rng.normal(size=(n, 8)) / np.sqrt(n), 1.0, np.inf, 0
     earliest = 0
-    for done in range(20_000):
+    for done in range(_MOST_STEPS):
         momentum, previous = (1 + np.sqrt(1 + 4 * momentum**2)) / 2, momentum
         weight = (previous - 1) / momentum
         ahead = np.hstack([(1 + weight) * left, -weight * old[0]]), np.hstack([right, old[1]])
@@ -61,9 +68,9 @@ def soft_impute(shape: tuple[int, int], positions: Array, values: Array, lam: fl
         length = np.clip(0.7 * n / 8 * np.sum(move**2) / felt if felt else 1.0, 1.0, 1.3 * length)
         # The certificate measures against the residual, which round-off may put out of reach.
         size = largest(move) / length
-        least, idle = (size, 0) if size < 0.7 * least else (least, idle + 1)
-        steps = steps + 1 if size <= 1e-14 * largest(y - seen) else 0
-        at_noise = rank and idle > 30 and size <= 1e-14 * max(largest(y), largest(now))
+        least, idle = (size, 0) if size < _GAIN * least else (least, idle + 1)
+        steps = steps + 1 if size <= _ROUND_OFF * largest(y - seen) else 0
+        at_noise = rank and idle > _MOST_IDLE and size <= _ROUND_OFF * max(largest(y), largest(now))
         if done >= earliest and (steps > (3 if rank else 100) or at_noise):
             yield left @ right.T
             earliest = done + 10 + done // 3

@@ -126,11 +126,11 @@ FOR_A_PENALTY = (
     Engine("differences", _takes_differences, differences.points, exact=True),
     Engine("substituted", _takes_substitution, partial(substituted.points, engines=(ACTIVE_SET, PROXIMAL))),
 )
-# The driver runs this row itself, with the engines below it on the subproblems.
 WORKING_SET = Engine(
     "working_set",
     lambda task: not task.program.is_identity and task.program.design.entries >= LEAST_SCREENED,
     lambda _: iter(()),
+    screens=True,
 )
 ON_A_WORKING_SET = (PROXIMAL, PRIMAL_DUAL, BARRIER, Engine("splitting", _takes_splitting, general.splitting))
 ON_ALL_COLUMNS = (

@@ -52,21 +52,12 @@ class _Screen(NamedTuple):
         return None
 
 
-def _closed(form: NormalForm, moves: Array, outputs: int) -> Array:
-    """The size of each column's move. The columns of a small block share its largest, so that they enter together."""
-    moves, M = np.pad(np.abs(moves[: form.dim]), (0, form.hidden)), form.M
-    rows = np.flatnonzero((np.diff(M.indptr) == 1) & (form.C.sizes[form.C.block] <= _LEAST_GROWTH))
-    variables, by_row = M.indices[M.indptr[rows]], np.zeros(form.C.dim)
-    by_row[rows] = moves[variables]
-    np.maximum.at(moves, variables, form.C.block_max(by_row)[form.C.block[rows]])
-    return moves[: form.dim].reshape(-1, outputs).max(axis=1)
-
-
 class WorkingSet:
     """The columns in use along a path, and the last point on them."""
 
-    def __init__(self, form: NormalForm, screen: _Screen) -> None:
-        self.form, self.screen, self.lam, self.dense_steps = form, screen, np.nan, 0
+    def __init__(self, form: NormalForm, screen: _Screen, outputs: int) -> None:
+        self.form, self.screen, self.outputs, self.lam, self.dense_steps = form, screen, outputs, np.nan, 0
+        self._rows = np.flatnonzero((np.diff(form.M.indptr) == 1) & (form.C.sizes[form.C.block] <= _LEAST_GROWTH))
         self.chosen: Array = np.zeros(0, dtype=bool)
         self._part: tuple[Array, Program, Array] | None = None
 
@@ -75,7 +66,15 @@ class WorkingSet:
         form = program.form
         if (screen := _Screen.of(form)) is None and by_conic and form.hidden and form.C.has_small_faces:
             screen = _Screen(np.ones(form.C.dim, dtype=bool), None)
-        return None if screen is None else cls(form, screen)
+        return None if screen is None else cls(form, screen, program.loss.outputs)
+
+    def _closed(self, moves: Array) -> Array:
+        """The size of each column's move. Those of a small block share its largest, so that they enter together."""
+        form, rows, sizes = self.form, self._rows, np.zeros(self.form.M.shape[1])
+        sizes[: form.dim], variables = np.abs(moves[: form.dim]), form.M.indices[form.M.indptr[rows]]
+        by_row = np.bincount(rows, sizes[variables], form.C.dim)
+        np.maximum.at(sizes, variables, form.C.block_max(by_row)[form.C.block[rows]])
+        return sizes[: form.dim].reshape(-1, self.outputs).max(axis=1)
 
     def _step(self, lam: float) -> tuple[Array, Array]:
         """Where a proximal gradient step from the last point ends, with any z, and its multiplier."""
@@ -95,21 +94,21 @@ class WorkingSet:
         if not self.screen.rows.all():
             self.force -= (point.v * ~self.screen.rows) @ program.form.A
 
-    def _admit(self, program: Program, moves: Array) -> None:
-        sizes = _closed(program.form, moves, program.loss.outputs) * ~self.chosen
+    def _admit(self, moves: Array) -> None:
+        sizes = self._closed(moves) * ~self.chosen
         ranked = np.sort(sizes[sizes > 0])[-max(_LEAST_GROWTH, int(self.chosen.sum())) :]
         self.chosen = self.chosen | (sizes >= ranked.min(initial=np.inf))
 
     def _start_at(self, task: Task) -> None:
         program = task.program
         self._move_to(program, task.start or program.point_at(np.zeros(0)))
-        in_use = _closed(program.form, self.point.x[: program.coef_count], program.loss.outputs) > 0
+        in_use = self._closed(self.point.x[: program.coef_count]) > 0
         # Idle columns stay while they are few, since a subproblem that does not change is not built again.
         keeps = len(self.chosen) and self.chosen.sum() <= 2 * in_use.sum() + _LEAST_GROWTH
         self.chosen, self.lam = in_use | self.chosen if keeps else in_use, task.lam
-        self._admit(program, self._step(_LOOK_AHEAD * task.lam)[0])
+        self._admit(self._step(_LOOK_AHEAD * task.lam)[0])
         if not self.chosen.any():
-            self._admit(program, self.force)
+            self._admit(self.force)
 
     def subproblem(self, task: Task) -> Task | None:
         """The task on the working set, or None if that would not pay."""
@@ -149,5 +148,5 @@ class WorkingSet:
             on_face = found.on_face or found.v is None
             return Candidate(x, v, on_face=on_face, polished=found.polished, last=False, preview=found.preview)
         ahead = self._step(_LOOK_AHEAD * task.lam)[0] if self.screen.plan else 0
-        self._admit(program, np.abs(moves) + np.abs(ahead))
+        self._admit(np.abs(moves) + np.abs(ahead))
         return None

@@ -14,6 +14,13 @@ from polarfit.problems.engines.kernels import active_set, sweeps
 if TYPE_CHECKING:
     from polarfit.problems.engines.active_set.subproblem import Subproblem
 
+# More variables than this are factored at once by LAPACK, and not one at a time.
+_FEW = 30
+# A squared pivot above this share of its diagonal is no round-off of a dependent column.
+_INDEPENDENT = 1e-7
+# At this cosine between a ball's ray and that of the model, the model's steps stop descending well.
+_TURNED = 0.9
+
 
 class Factored:
     """A growing matrix H, and a Cholesky factor of its active part."""
@@ -37,9 +44,11 @@ class Factored:
         self.rank = 0
 
     def cover(self, x: Array) -> None:
-        if not self.rank and len(active := np.flatnonzero(x)) > 30:
+        if not self.rank and len(active := np.flatnonzero(x)) > _FEW:
             block = self.H[np.ix_(active, active)]
-            if (factor := cholesky(block)) is not None and (np.diag(factor) ** 2 > 1e-13 * np.diag(block)).all():
+            if (factor := cholesky(block)) is not None and (
+                np.diag(factor) ** 2 > active_set.LEAST_PIVOT * np.diag(block)
+            ).all():
                 self.rank = len(active)
                 self.U[: self.rank, : self.rank], self.order[: self.rank] = factor, active
         if self.rank != np.count_nonzero(x) or not x[self.order[: self.rank]].all():
@@ -49,6 +58,10 @@ class Factored:
         """Update x and force to the minimum of the model plus the penalty."""
         self.cover(x)
         self.rank = active_set.minimize(self.H, self.U, self.order, self.rank, x, force, lower, upper, tolerance)
+
+    @property
+    def is_independent(self) -> bool:
+        return self.least_pivot > _INDEPENDENT
 
     @property
     def least_pivot(self) -> float:
@@ -102,7 +115,7 @@ class RadialModel:
     def is_turned(self, rays: Array) -> bool:
         """Whether some ball has turned well away from the ray on which the model was built."""
         self.extend(rays)
-        return bool(self.working.along(rays, self.rays).min() < 0.9)
+        return bool(self.working.along(rays, self.rays).min() < _TURNED)
 
     def step(self, rays: Array, tolerance: Array) -> Array:
         working = self.working

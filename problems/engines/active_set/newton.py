@@ -16,6 +16,18 @@ _MOST_ENTRIES = 1e8
 _HOPELESS = 300
 # Times the tolerance below, this leaves room for the two other parts of the gap. Round-off sets the finest share.
 _GROWTH_ALLOWANCE, _FINEST_SHARE = 6.0, 0.02
+# Relative imbalances: round-off, enough for the certificate, where Newton's method can stall, and enough to screen.
+_ROUND_OFF, _CERTIFIABLE, _NEAR, _ROUGH = 2e-15, 5e-12, 1e-9, 1e-4
+# The round-off of a sum of many terms, as a share of their size.
+NOISE = 1e-14
+# Below this squared pivot, or this many entries of X, a solve goes on to round-off.
+_DELICATE, _SMALL = 1e-4, 20_000
+# From this many entries, products in single precision repay the copy.
+_WORTH_SINGLE = 1e5
+# Newton steps at one lam, and those of them that may gain nothing near the end.
+_MOST_STEPS, _MOST_STALLS = 200, 4
+# Conjugate gradients cut the residual by the error times this, without and with balls, and within these bounds.
+_FORCING, _MOST_REDUCTION, _LEAST_REDUCTION = (30, 300), 1e-5, 0.1
 
 
 class BlockNewton:
@@ -32,12 +44,12 @@ class BlockNewton:
     @property
     def _to_round_off(self) -> bool:
         """Ill-conditioned problems need round-off itself for accurate coefficients, and small ones can afford it."""
-        delicate = isinstance(self.model, RadialModel) and self.model.factored.least_pivot < 1e-4
-        return delicate or self.working.objective.design.stored.size < 20_000
+        delicate = isinstance(self.model, RadialModel) and self.model.factored.least_pivot < _DELICATE
+        return delicate or self.working.objective.design.entries < _SMALL
 
     @property
     def tolerance(self) -> float:
-        return 2e-15 if self._to_round_off else 5e-12
+        return _ROUND_OFF if self._to_round_off else _CERTIFIABLE
 
     @property
     def is_independent(self) -> bool:
@@ -45,7 +57,7 @@ class BlockNewton:
         if not isinstance(self.model, RadialModel) or self.working.has_balls:
             return False
         self.model.prepare(self.working.rays(), self.working.x)
-        return self.model.factored.least_pivot > 1e-7
+        return self.model.factored.is_independent
 
     def _current_model(self, rays: Array) -> RadialModel | CoordinateModel:
         working, count = self.working, len(self.working.blocks)
@@ -69,7 +81,9 @@ class BlockNewton:
         model.prepare(rays, lengths)
         active = (lengths != 0)[working.owner]
         # The step need only be roughly right, so on a large, well-conditioned set single precision serves.
-        curve = working.curvature(active, single=not self._to_round_off and working.eta.size * len(rays) > 1e5)
+        curve = working.curvature(
+            active, single=not self._to_round_off and working.eta.size * len(rays) > _WORTH_SINGLE
+        )
         bend = across = none = np.zeros(len(lengths))
         if working.has_balls:
             is_ball = (working.sizes > 1) & (lengths != 0)
@@ -116,7 +130,7 @@ class BlockNewton:
             if rays is not None:
                 trial[(kinked & (working.along(rays, trial) * working.along(rays, x) <= 0))[working.owner]] = 0
             eta = working.apply(trial)
-            if working.value(trial, eta) <= before + 1e-14 * abs(before):
+            if working.value(trial, eta) <= before + NOISE * abs(before):
                 working.move_to(trial, eta)
                 return True
         return False
@@ -142,19 +156,19 @@ class BlockNewton:
             return True
         if working.is_linear and isinstance(model := self._current_model(working.rays()), RadialModel):
             size = np.sqrt(2 * working.loss.value(working.eta)) + self._noise
-            working.move_to(model.step(working.rays(), 1e-14 * size * working.norms))
+            working.move_to(model.step(working.rays(), NOISE * size * working.norms))
             if not self._to_round_off:
                 return True
-        for _ in range(200):
+        for _ in range(_MOST_STEPS):
             rays, lengths, imbalance, sizes = self.imbalance()
-            errors, tolerance = np.abs(imbalance) / sizes, 1e-4 if rough else self.tolerance
-            at_noise = (np.abs(imbalance) <= 1e-15 * self._noise * working.norms).all()
+            errors, tolerance = np.abs(imbalance) / sizes, _ROUGH if rough else self.tolerance
+            at_noise = (np.abs(imbalance) <= _ROUND_OFF / 2 * self._noise * working.norms).all()
             if (error := largest(errors)) <= tolerance or at_noise:
                 return True
-            stalls += not modelled and 0.5 * last < error < 1e-9
-            if stalls > (0 if error < 5e-13 else 4) or not np.isfinite(error):
-                return error < 1e-11
-            last = min(last, error) if error < 1e-9 else error
+            stalls += not modelled and last / 2 < error < _NEAR
+            if stalls > (0 if error < _CERTIFIABLE / 10 else _MOST_STALLS) or not np.isfinite(error):
+                return error < 2 * _CERTIFIABLE
+            last = min(last, error) if error < _NEAR else error
             waiting = largest(errors[(lengths == 0)[working.owner]])
             model = self._current_model(rays)
             exact = working.is_linear and isinstance(model, RadialModel)
@@ -166,7 +180,7 @@ class BlockNewton:
             if exact or modelled:
                 if working.has_balls and isinstance(model, RadialModel) and (stuck or model.is_turned(rays)):
                     model = self.model = RadialModel(working, rays)
-                target = model.step(rays, 1e-14 * (sizes + self._noise * working.norms)[working.starts[:-1]])
+                target = model.step(rays, NOISE * (sizes + self._noise * working.norms)[working.starts[:-1]])
                 if exact:
                     working.move_to(target)
                 elif not self.search(target - working.x):
@@ -174,7 +188,8 @@ class BlockNewton:
                 stuck = False
             else:
                 # A step is solved only as far as its linear model holds, which is less far where rays turn.
-                reduction = min(0.1, max((300 if working.has_balls else 30) * error, 1e-5, 0.3 * tolerance / error))
+                reduction = max(_FORCING[working.has_balls] * error, _MOST_REDUCTION, 0.3 * tolerance / error)
+                reduction = min(reduction, _LEAST_REDUCTION)
                 step = self._conjugate_gradients(rays, lengths, imbalance, reduction)
                 if stuck := not self.search(step, rays):
                     self._wasted = np.inf

@@ -9,7 +9,7 @@ from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.linalg.saddle import cholesky
 from polarfit.problems.data.design import Design
 from polarfit.problems.engines.active_set.hessians import CoordinateModel
-from polarfit.problems.engines.active_set.newton import BlockNewton
+from polarfit.problems.engines.active_set.newton import NOISE, BlockNewton
 from polarfit.problems.engines.active_set.screening import ProductPath, gram_path
 from polarfit.problems.engines.active_set.subproblem import Subproblem
 from polarfit.problems.engines.base import Batch, Candidate, Task, along_path
@@ -58,7 +58,7 @@ def _batches(program: Program, lams: Array, ridges: Array, start: Array | None =
     H, pull, total = objective.normal_equations()
     small = _triangular(H, pull, total, objective.ridge) if n > 3 * p and n * p * len(lams) > _COSTLY else None
     if blocks.balls is None:
-        tolerance = 2e-14 * np.sqrt(total * H.diagonal())
+        tolerance = 2 * NOISE * np.sqrt(total * H.diagonal())
         coefs, independent = gram_path(H, pull, blocks, lams, ridges, tolerance)
     elif small is not None:
         coefs = np.vstack([batch.xs for batch in ProductPath(small, blocks.first(p).layout()).run(lams, ridges)])

@@ -11,7 +11,7 @@ import numpy as np
 
 from polarfit.penalties.arrays import Array, largest, times
 from polarfit.problems.engines.active_set.hessians import Factored
-from polarfit.problems.engines.active_set.newton import BlockNewton
+from polarfit.problems.engines.active_set.newton import NOISE, BlockNewton
 from polarfit.problems.engines.active_set.subproblem import Subproblem
 from polarfit.problems.engines.base import Batch
 from polarfit.problems.engines.kernels.float32 import unit_rows
@@ -21,7 +21,16 @@ from polarfit.problems.separable import Blocks, Layout, evaluate, near_bounds
 # All of X is checked once for this many lam, which turns products with vectors into one with a matrix.
 _BATCH = 17
 # A loss that is not quadratic is followed down in steps of this ratio, to this share of lambda_max at most.
-_LONGEST_STRIDE, _LOWEST = 0.6, 1e-5
+_STRIDE, _LOWEST = 0.6, 1e-5
+# A batch holds at most this many coefficients.
+_BATCH_ENTRIES = 4_000_000
+# Shares of lam. Single precision cannot tell a force at the first from its bound, and an extrapolated one counts from
+# the second. Blocks enter with it from the third, which is lower where they are cheap, and join the pool from the last.
+_AT_BOUND, _EXPECTED, _CLOSE, _IN_POOL = 0.9999, 0.98, (0.97, 0.9), 0.25
+# The working set grows by at most this many blocks, or its own size.
+_LEAST_GROWTH = 30
+# With fewer entries of X, choosing a pool costs more than screening all of it.
+_WORTH_A_POOL = 200_000
 
 
 def gram_path(
@@ -38,7 +47,7 @@ def gram_path(
             force -= change * x
         factored.minimize(x, force, lower[row], upper[row], tolerance)
         xs[row] = x
-        independent.append(factored.least_pivot > 1e-7)
+        independent.append(factored.is_independent)
     return xs, independent
 
 
@@ -86,10 +95,10 @@ class ProductPath:
         """If some block's force is at its bound, add it, and to save later calls those that are close."""
         reach, working = pool.layout.critical_lams(forces), self.working
         reach[working.chosen[pool.blocks]] = 0
-        if not (reach > 0.9999 * lam).any():
+        if not (reach > _AT_BOUND * lam).any():
             return False
-        close = reach > (0.9 if working.is_linear else 0.97) * lam
-        working.add(pool.blocks[_strongest(reach, close, max(30, len(working.blocks)))])
+        close = reach > _CLOSE[working.is_linear] * lam
+        working.add(pool.blocks[_strongest(reach, close, max(_LEAST_GROWTH, len(working.blocks)))])
         return True
 
     def _extrapolate(self, lam: float) -> None:
@@ -111,16 +120,13 @@ class ProductPath:
 
     def _approach(self, pool: _Pool, lam: float, expected: Array) -> Array:
         """Come down to lam by rough solves, since a far one can admit more columns than the loss has curvature for."""
-        working = self.working
-        if working.is_quadratic or not lam or (self.history[-1:] and lam >= _LONGEST_STRIDE**2 * self.history[-1][0]):
+        working, last = self.working, self.history[-1][0] if self.history else np.inf
+        if working.is_quadratic or not lam or lam >= _STRIDE**2 * last:
             return expected
         reach = pool.layout.critical_lams(expected := pool.forces(working.residual))
-        level = max(largest(reach[np.isfinite(reach) & ~working.chosen[pool.blocks]]), 0.0)
-        if self.history:
-            level = min(level, self.history[-1][0])
-        while (level := level * _LONGEST_STRIDE) > max(
-            lam / _LONGEST_STRIDE**0.5, _LOWEST * largest(reach[np.isfinite(reach)])
-        ):
+        level = min(largest(reach[np.isfinite(reach) & ~working.chosen[pool.blocks]]), last)
+        lowest = max(lam / _STRIDE**0.5, _LOWEST * level)
+        while (level := level * _STRIDE) > lowest:
             working.set_lam(level)
             self._admit(pool, expected, level)
             self.newton.solve(rough=True)
@@ -133,7 +139,7 @@ class ProductPath:
         expected = self._approach(pool, lam, expected)
         working.set_lam(lam)
         self._extrapolate(lam)
-        self._admit(pool, expected, 0.98 * lam)
+        self._admit(pool, expected, _EXPECTED * lam)
         # Finishing before the working set is complete would waste Newton steps, unless one step is all it takes.
         rough = not self.history and not working.is_linear
         while True:
@@ -150,10 +156,10 @@ class ProductPath:
         reach = layout.critical_lams(forces[layout.variables])
         reach[working.chosen] = np.inf
         count = 4 * len(working.blocks) + 100 + len(reach) // 100
-        if 4 * count > len(reach) or self.objective.design.stored.size < 200_000:
+        if 4 * count > len(reach) or self.objective.design.entries < _WORTH_A_POOL:
             self._whole = self._whole or _Pool(self.objective, layout, np.arange(len(reach)))
             return self._whole
-        return _Pool(self.objective, layout, np.sort(_strongest(reach, reach > 0.25 * lam, count)))
+        return _Pool(self.objective, layout, np.sort(_strongest(reach, reach > _IN_POOL * lam, count)))
 
     def _point(self) -> Array:
         x = np.zeros(self.objective.size)
@@ -168,7 +174,7 @@ class ProductPath:
         done, previous_lams = 0, [np.nan, np.nan]
         while done < len(lams):
             pool = self._choose_pool(forces, lams[min(done + _BATCH, len(lams)) - 1])
-            length = min(_BATCH * (2 if pool is self._whole else 1), 4_000_000 // objective.size)
+            length = min(_BATCH * (2 if pool is self._whole else 1), _BATCH_ENTRIES // objective.size)
             batch = lams[done : done + max(1, length)]
             recent, rows = [earlier[pool.variables], forces[pool.variables]], []
             for lam, ridge in zip(batch.tolist(), ridges[done:].tolist()):
@@ -186,11 +192,13 @@ class ProductPath:
                 suspects &= near_bounds(batch, at.forces, layout.lower, layout.upper)
             part = layout.subset(suspects := np.flatnonzero(suspects))
             reach = part.critical_lams(at.forces[:, part.variables])
-            missed, good = (reach > batch[:, None] * (1 + 1e-13)) & ~chosen[:, suspects], len(batch)
+            missed, good = (reach > batch[:, None] * (1 + 10 * NOISE)) & ~chosen[:, suspects], len(batch)
             if missed.any():
                 good = int(np.argmax(missed.any(axis=1)))
                 working.add(
-                    suspects[_strongest(np.fmax.reduce(reach), missed.any(axis=0), max(30, len(working.blocks)))]
+                    suspects[
+                        _strongest(np.fmax.reduce(reach), missed.any(axis=0), max(_LEAST_GROWTH, len(working.blocks)))
+                    ]
                 )
                 working.move_to(xs[good][working.variables])
                 self.history, previous_lams = [], [np.nan, np.nan]

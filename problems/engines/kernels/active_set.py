@@ -10,7 +10,11 @@ from polarfit.penalties.compiling import compiled, inner
 from polarfit.penalties.linalg.vectors import backward, delete, dot, forward, subtract_rows
 
 # A dependent column gets this squared pivot. The next step then runs along the dependency until a variable is 0.
-_LEAST_PIVOT = 1e-13
+LEAST_PIVOT = 1e-13
+# Below this squared pivot a column enters alone, since with others the direction of that dependency would be lost.
+_NEARLY_DEPENDENT = 1e-8
+# This many variables enter at once, or a thirtieth of a larger factor. More would mostly have to leave again.
+_MOST_ENTERING = 15
 
 
 @compiled
@@ -38,10 +42,10 @@ def _append(H: Array, U: Array, order: Array, k: int, entering: Array, force: bo
         for i in range(old, k):
             column[i] = (H[j, order[i]] - dot(columns[i - old, :i], column[:i])) / columns[i - old, i]
         pivot = H[j, j] - dot(column[:k], column[:k])
-        alone = pivot < 1e-8 * H[j, j] and not force
+        alone = pivot < _NEARLY_DEPENDENT * H[j, j] and not force
         if alone and row:
             break
-        column[k], order[k], k = np.sqrt(max(pivot, _LEAST_PIVOT * H[j, j])), j, k + 1
+        column[k], order[k], k = np.sqrt(max(pivot, LEAST_PIVOT * H[j, j])), j, k + 1
         if alone:
             break
     for i in range(k):
@@ -76,7 +80,11 @@ def minimize(
     """
     count = len(x)
     sign, settled, urge, listed = np.zeros(count), np.empty(count), np.empty(count), np.empty(count, np.intp)
-    carried, step, entering = np.zeros(count + 1), np.empty(count + 1), np.empty(k // 30 if k > 450 else 15, np.intp)
+    carried, step, entering = (
+        np.zeros(count + 1),
+        np.empty(count + 1),
+        np.empty(k // 30 if k > 30 * _MOST_ENTERING else _MOST_ENTERING, np.intp),
+    )
     for j in range(count):
         sign[j], settled[j] = np.sign(x[j]), x[j]
     for _ in range(20 * count):

@@ -5,6 +5,9 @@ import numpy as np
 from polarfit.penalties.arrays import Array
 from polarfit.penalties.compiling import compiled
 
+# A multiplier must pass its bound by more than round-off, or knots would come and go for ever.
+_PAST_BOUND = 1 + 1e-13
+
 
 @compiled
 def _hat_moments(t: Array, y: Array, w: Array, left: int, right: int, moments: Array) -> None:
@@ -97,7 +100,7 @@ def add_knots(t: Array, y: Array, w: Array, lam: float, x: Array, v: Array, sign
             x[i], v[i] = target[k] + slope * (t[i] - t[left]), moment
             shear += w[i] * (y[i] - x[i])
         tilt = (v[right] - start - moment - shear * (t[right] - t[right - 1])) / width
-        peak, where = lam * (1 + 1e-13), -1
+        peak, where = lam * _PAST_BOUND, -1
         for i in range(left + 1, right):
             v[i] += start + tilt * (t[i] - t[left])
             if abs(v[i]) > peak:

@@ -57,7 +57,7 @@ def _path(task: Task) -> Iterator[Candidate]:
                 break
             found = np.hstack([_runs(stepped * (move != 0)), _runs(np.sign(move))])
             if attempt % 3 == 2:
-                found = np.hstack([found, _runs(np.sign(plan.prox(descent, lam * (1 + 1e-12))[0]))])
+                found = np.hstack([found, _runs(np.sign(plan.prox(descent, lam * (1 + 100 * _ROUND_OFF))[0]))])
             codes = np.array(list(set((found[0] * (p + 1) + found[1]).tolist()) - known), dtype=np.intp)
             if not len(codes) and attempt % 3 == 2:
                 break
