@@ -95,6 +95,7 @@ def plot_path(path: Path | ExactPath, ax: Any = None, labels: int = 10, axis: st
     ax.margins(x=0)
     if axis == "l1":
         ax.set_xlabel(rf"$\ell_1$ norm of the {kind}coefficients")
+        ax.locator_params(axis="x", nbins=6)
     else:
         lam_axis(ax, lams, axis)
     ax.set_ylabel(f"{kind}coefficient")

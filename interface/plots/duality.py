@@ -175,12 +175,13 @@ def plot_constraint(fit: Fit, ax: Any = None) -> Any:
     K, free = program.penalty.compose(np.diag(scale)), _unpenalized(problem)
     centre = coef if free is None else np.ravel(free.coef)
     ax, limit = axes(ax), 1.6 * max(largest(coef), min(largest(centre), 5 * largest(coef) or np.inf)) or 1.0
+    units = ", for standardized $b$" * problem.standardize
     if program.ridge or program.ridge_matrix is not None:
         ridge = r"\gamma \|b\|^2" if program.ridge_matrix is None else r"b^\top Q b"
         cost = r"\lambda h_K(b) + " * bool(fit.lam) + rf"\frac{{1}}{{2}} {ridge}"
-        draw(ax, _ridge_ball(fit, K, scale, coef), limit, 0, rf"${cost} \leq s$")
+        draw(ax, _ridge_ball(fit, K, scale, coef), limit, 0, rf"${cost} \leq s${units}")
     else:
-        draw(ax, fit.penalty * K.polar(), limit, 0, r"$h_K(b) \leq s$")
+        draw(ax, fit.penalty * K.polar(), limit, 0, rf"$h_K(b) \leq s${units}")
     touching = _profile_loss(problem, coef)
     ticks = np.linspace(-limit, limit, 61 if problem.intercept else 121)
     values = np.array([[_profile_loss(problem, np.array([first, second])) for first in ticks] for second in ticks])

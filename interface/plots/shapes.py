@@ -7,7 +7,6 @@ from polarfit.penalties.arrays import as_flag, as_scale
 from polarfit.penalties.sets.algebra import Named, Sum
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.plots.drawing import draw, extent, frame, require_small, short
-from polarfit.plots.duality import plot_constraint, plot_duality  # noqa: F401
 from polarfit.plots.style import axes
 
 

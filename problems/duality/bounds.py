@@ -45,6 +45,6 @@ def dual_bounds(program: Program, lam: float, xs: list[Array]) -> Array:
     is_cheap = program.blocks and program.blocks.is_norm and lam and program.loss.is_sum_over_rows
     if not is_cheap and len(xs) > _MOST_SOLVES:
         at = np.unique(np.geomspace(1, len(xs), _MOST_SOLVES).round().astype(int)) - 1
-    values = np.full(len(xs), dual_value(program, np.zeros(program.loss.offset.shape), lam))
+    values = np.full(len(xs), program.loss.saturated_terms().sum())  # the bound at r = 0
     values[at] = np.maximum(values[at], [_bound(program, lam, xs[count]) for count in at])
     return np.maximum.accumulate(values)

@@ -79,7 +79,7 @@ def the_set(model: Model) -> list[Block]:
     b, u = model.argument, nt.shown("u")
     maximum = Notation("{0} = max of {1} over u in K", r"{0} = \max_{{u \in K}} {1}", "")(_SUPPORT(b), nt.dot(u, b))
     found: list[Block] = [
-        say("The penalty is {} times the support function {} of a convex set:", LAM, maximum),
+        say("The penalty is {} times the support function of a convex set, {}. Here:", LAM, maximum),
         written_set(model.splitting, model.point, {LAM: ONE}),
         written_penalty(b, model.splitting.joined()),
     ]
@@ -139,7 +139,10 @@ def minimizations(model: Model) -> list[Block]:
             -at.r,
         ),
         _least([at.eta, *own], loss.value + at.inner(at.r, at.eta), loss.domain, conjugate),
-        *([say("The minimum is where the gradient is 0, at:"), display(*loss.recovery)] if loss.recovery else []),
+    ]
+    if loss.recovery:
+        found += [say("The minimum is where the gradient is 0, at:"), display(*loss.recovery)]
+    found += [
         say(
             "A term of the penalty is the greatest {} over its set. If the multiplier is in {} times that set, the "
             "difference below is never negative, and is 0 at {}. If not, it is negative somewhere, and falls without "

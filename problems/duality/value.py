@@ -26,37 +26,41 @@ from polarfit.problems.program import Program
 from polarfit.problems.specification import Specification
 
 # Where the minimum is at infinity, each Newton step gains a factor of e, so this many reach round-off with room.
-_NEWTON_STEPS, _HALVINGS = 200, 50
+_NEWTON_STEPS = 300
+# A gap of 25 makes a term vanish. This many times the predictor's size leaves room for one at each of a million rows.
+_RUN_OFF = 1e8
+_UNDECIDED = "the dual value could not be certified: this residual is at, or just past, the edge of the feasible set"
 # Each proximal step is this many times freer than the last. Five of them can move 1e8 times the natural size.
 _LOOSENING, _PROXIMAL_STEPS = 100.0, 5
 
 
+def _newton_step(loss: Loss, eta: Array, descent: Array, damping: float) -> Array:
+    hessian, diagonal = loss.hessian(eta), sparse.diags_array(1 / (loss.variance(eta).ravel() + damping))
+
+    def damped(change: Array) -> Array:
+        return hessian(change.reshape(eta.shape)).ravel() + damping * change
+
+    system = LinearOperator((eta.size, eta.size), damped, dtype=float)
+    return cg(system, descent.ravel(), rtol=1e-6, maxiter=_NEWTON_STEPS, M=diagonal)[0].reshape(eta.shape)
+
+
 def _by_newton(loss: Loss, residual: Array, slack: Array) -> float:
-    """A residual is feasible if the loss's own residual can be brought to it."""
-    eta, size = np.zeros(residual.shape), residual.size
-
-    def objective(at: Array) -> float:
-        return loss.value(at) + float(np.sum(residual * at))
-
-    value, reach = objective(eta), largest(loss.predictor_size)
+    """A residual is feasible if the loss's own residual can be brought to it. If not, eta runs off along a ray."""
+    eta, unit = np.zeros(residual.shape), largest(loss.predictor_size)
+    value, reach, allowed = loss.value(eta), unit, largest(slack) + TOLERANCE * largest(loss.residual(eta))
     for _ in range(_NEWTON_STEPS):
-        descent, hessian = loss.residual(eta) - residual, loss.hessian(eta)
-        if largest(descent) <= largest(slack):
+        if largest(descent := loss.residual(eta) - residual) <= allowed:
             return value
-        damping = largest(descent) / reach
-
-        def damped(change: Array, hessian=hessian, damping=damping) -> Array:  # type: ignore[no-untyped-def]
-            return hessian(change.reshape(residual.shape)).ravel() + damping * change
-
-        diagonal = sparse.diags_array(1 / (loss.variance(eta).ravel() + damping))
-        system = LinearOperator((size, size), damped, dtype=float)
-        step = cg(system, descent.ravel(), rtol=1e-6, maxiter=_NEWTON_STEPS, M=diagonal)[0].reshape(eta.shape)
-        for _ in range(_HALVINGS):
-            if (trial := objective(eta + step)) <= value + ROUND_OFF * abs(value):
-                eta, value = eta + step, trial
-                break
-            step /= 2
-    return -np.inf
+        if largest(eta) > _RUN_OFF * unit:
+            return -np.inf
+        # The damping keeps the step to about the reach, which grows for as long as steps succeed.
+        trial = eta + _newton_step(loss, eta, descent, largest(descent) / reach)
+        parts = loss.value(trial), float(np.sum(residual * trial))
+        if sum(parts) <= value + ROUND_OFF * (abs(parts[0]) + np.abs(residual * trial).sum()):
+            eta, value, reach = trial, sum(parts), 2 * reach
+        else:
+            reach /= 4
+    raise ConvergenceError(_UNDECIDED)
 
 
 class _Tilted(Smooth):
@@ -112,7 +116,7 @@ def _least_of_terms(terms: Sequence[Term], slope: Array, slack: Array, units: Ar
         if before - (value := float(sum(costs))) <= TOLERANCE * max(map(abs, costs)):
             return min(value, before)
         stiffness = stiffness / np.sqrt(_LOOSENING)
-    raise ConvergenceError("the dual value at this residual could not be certified; it may be -inf")
+    raise ConvergenceError(_UNDECIDED)
 
 
 def _least_loss(loss: Loss, residual: Array, slack: Array) -> float:

@@ -33,6 +33,7 @@ def test_the_worked_example():
     assert problem.dual_value([1.5 + 1e-8, 1, 0.5], 2) == -np.inf
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TABLE)
 def test_every_set(name):
     problem = pf.Problem(X[:, : TABLE[name].K.dim], Y, TABLE[name].K)
@@ -52,7 +53,7 @@ def test_every_loss(name, decorated):
 
 
 @pytest.mark.parametrize("name", OPTIONS)
-@pytest.mark.parametrize("loss", ["squared", pf.quantile(0.4)], ids=repr)
+@pytest.mark.parametrize("loss", ["squared", pytest.param(pf.quantile(0.4), marks=pytest.mark.slow)], ids=repr)
 def test_every_option(name, loss):
     problem = pf.Problem(X, Y, pf.group_lasso(GROUPS), loss, **OPTIONS[name])
     assert_weak_duality(problem, 0.5)
@@ -65,6 +66,12 @@ def test_units_and_levels_do_not_matter():
     fit = problem.solve(1e-3)
     assert problem.dual_value(fit.residual, 1e-3) == pytest.approx(fit.objective, rel=1e-9)
     assert problem.dual_value(fit.residual + 1e-7, 1e-3) == problem.dual_value(1.001 * fit.residual, 1e-3) == -np.inf
+
+
+def test_the_edge_of_the_cox_conjugate_is_feasible():
+    times = np.c_[np.arange(200) // 4, np.ones(200)]
+    problem = pf.Problem(np.arange(200.0)[:, None], times, pf.lasso(1), "cox")
+    assert problem.dual_value(np.zeros(200), 1) == pytest.approx(200 * np.log(4))
 
 
 def test_bad_residuals_are_refused():

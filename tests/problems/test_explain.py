@@ -154,6 +154,7 @@ SPECIAL = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPECIAL)
 def test_special_spellings(name):
     problem = pf.Problem(X, Y, SPECIAL[name], intercept=True)
@@ -201,13 +202,13 @@ def check_tree(number):
     assert_script_is_right(pf.Problem(X[:, :dim], Y, K), X[:, :dim], Y, rng.uniform(0.5, 5), 1e-4)
 
 
-@pytest.mark.parametrize("number", range(8))
+@pytest.mark.parametrize("number", range(4))
 def test_random_tree(number):
     check_tree(number)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", range(8, int(os.environ.get("POLARFIT_TREES", 100))))
+@pytest.mark.parametrize("number", range(4, int(os.environ.get("POLARFIT_TREES", 100))))
 def test_many_random_trees(number):
     check_tree(number)
 

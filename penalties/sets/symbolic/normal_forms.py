@@ -36,6 +36,7 @@ from polarfit.penalties.sets.symbolic.pieces import (
 )
 
 _CONIC_DATA = say("a matrix of the conic form")
+_PRICE = say("the multiplier of one block of the constraints, in conic form")
 _TRIPLES = "{0:a}[0::3], {0:a}[1::3], {0:a}[2::3]"
 _EXPONENTIAL = Notation("{0} in K_exp", r"{0} \in K_{{\exp}}", f"cp.ExpCone({_TRIPLES})", RELATION)
 _POWER = Notation(
@@ -104,11 +105,12 @@ def _as_map(A: Matrix, letter: str) -> Picking | Linear | None:
 def _by_kind(form: NormalForm) -> Iterator[tuple[Factor, Matrix]]:
     """Each factor with its rows. Equations and inequalities come apart, and the inequalities all face one way."""
     for factor, at in zip(form.C.factors, form.C.coordinates):
-        rows = form.M[at]
+        rows = form.M[at].sorted_indices()
         if not isinstance(factor, Intervals):
             yield factor, rows
             continue
-        flipped = np.isinf(factor.lower) & np.isfinite(factor.upper)
+        leading = np.append(rows.data, 0)[rows.indptr[:-1]]
+        flipped = np.isinf(factor.lower) & (np.isfinite(factor.upper) | (leading < 0))
         lower, upper = np.where(flipped, [-factor.upper, -factor.lower], [factor.lower, factor.upper])
         rows = sparse.diags_array(1 - 2.0 * flipped, format="csr") @ rows
         kind = np.isinf(lower).astype(int) + np.isinf(upper)
@@ -146,7 +148,7 @@ def conic_split(
     for factor, rows in _by_kind(form):
         if not rows.nnz:
             continue
-        v, argument = board.variable(letter, factor.dim) if letter else board.multiplier(factor.dim), ZERO
+        v, argument = board.variable(letter, factor.dim, _PRICE) if letter else board.multiplier(factor.dim), ZERO
         for matrix, name, source, sums in [(rows[:, :width], "A", b, images), (rows[:, form.dim :], "E", x, balances)]:
             if matrix.nnz:
                 step = _as_map(matrix, name)
