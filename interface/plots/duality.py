@@ -76,7 +76,9 @@ def _draw_columns(ax: Any, X: Array, names: list[str], limit: float) -> None:
             ax.quiver(0, 0, 0, *tip, color=GREEN, arrow_length_ratio=0.12)
         label = ax.text(*0.65 * tip, name, color=GREEN, ha="center", va="center", fontsize="small")
         label.set_bbox({"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5})
-    ax.plot(*np.zeros((len(X), 1)), color=GREEN, label="columns of $X$" + (f", times {scale:.2g}" * (scale != 1)))
+    ax.plot(
+        *np.zeros((len(X), 1)), color=GREEN, label="columns of $X$" + ("" if scale == 1 else f", times {scale:.2g}")
+    )
 
 
 def _draw_right_angle(ax: Any, residual: Array, fitted: Array, limit: float) -> None:
@@ -111,7 +113,7 @@ def plot_duality(fit: Fit, ax: Any = None) -> Any:
         region &= Box(0, 0).preimage(np.ones((1, problem.n)))
     y, residual = problem.loss.target[:, 0], fit.residual
     seen = max(largest(y), largest(residual))
-    ax, limit = axes(ax, problem.n), 1.25 * max(seen, extent(region, 2 * seen)) or 1.0
+    ax, limit = axes(ax, problem.n), 1.25 * max(seen, extent(region, 2 * seen) if fit.lam else 0.0) or 1.0
     draw(ax, region, limit, 0, r"$\lambda K_X$", clear=True)
     if problem.n == 2 and problem.K.polyhedral and fit.lam and not problem.intercept:
         _label_faces(ax, fit, region, limit)

@@ -55,6 +55,12 @@ def test_the_faces_are_named_by_their_active_sets():
     assert (first - corner) @ (last - corner) == pytest.approx(0, abs=1e-12)
 
 
+@pytest.mark.parametrize("lam", [0, 99])
+def test_duality_at_the_ends_of_the_path_with_columns_too_long_to_draw(lam):
+    ax = pf.plot_duality(pf.Problem(10 * np.vstack([X2, [1, 1]]), [3, 1, 2], pf.lasso(2)).solve(lam))
+    assert len(drawn(ax, "columns of $X$, times")) == 1
+
+
 @pytest.mark.parametrize("axis", ["linear", "log", "l1"])
 def test_a_path_is_in_the_units_of_the_penalty(axis):
     path = PROBLEM.exact_path()
