@@ -21,10 +21,10 @@ def reaches(K: ConvexSet, directions: Array) -> Array:
     return together if np.isfinite(together).all() else np.array([K.support(row) for row in directions])
 
 
-def extent(K: ConvexSet, below: float = np.inf) -> float:
-    """How far the set reaches along the axes, where that is below a limit."""
+def extent(K: ConvexSet) -> float:
+    """How far the set reaches along the axes, where that is finite."""
     found = np.array([K.support(sign * axis) for axis in np.eye(K.dim) for sign in (1, -1)])
-    return largest(found[found < below])
+    return largest(found[np.isfinite(found)])
 
 
 def outline(K: ConvexSet, limit: float) -> Array:

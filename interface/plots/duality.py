@@ -11,7 +11,7 @@ from polarfit.penalties.errors import NoMinimizerError
 from polarfit.penalties.sets.atoms import Ball, Box
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.display import listing
-from polarfit.plots.drawing import draw, extent, frame, outline, reaches, require_small
+from polarfit.plots.drawing import draw, frame, outline, reaches, require_small
 from polarfit.plots.style import BLUE, GREEN, ORANGE, axes, literal
 from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem
@@ -113,7 +113,9 @@ def plot_duality(fit: Fit, ax: Any = None) -> Any:
         region &= Box(0, 0).preimage(np.ones((1, problem.n)))
     y, residual = problem.loss.target[:, 0], fit.residual
     seen = max(largest(y), largest(residual))
-    ax, limit = axes(ax, problem.n), 1.25 * max(seen, extent(region, 2 * seen) if fit.lam else 0.0) or 1.0
+    # The view also holds the whole set, unless that is much larger.
+    reach = largest(outline(region, 2 * seen)) if seen and problem.n == 2 else 0.0
+    ax, limit = axes(ax, problem.n), 1.25 * max(seen, reach * (reach < 2 * seen)) or 1.0
     draw(ax, region, limit, 0, r"$\lambda K_X$", clear=True)
     if problem.n == 2 and problem.K.polyhedral and fit.lam and not problem.intercept:
         _label_faces(ax, fit, region, limit)
