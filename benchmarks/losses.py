@@ -31,7 +31,7 @@ TAU, COUNT, DEPTH = 0.7, 20, 0.05
 def cpu_seconds(function, *arguments):
     """The best of three runs, or one run if it is slow, and the answer."""
     times = []
-    while len(times) < 3 and sum(times) < 3:
+    while len(times) < 3 and sum(times) < 1:
         start = time.process_time()
         answer = function(*arguments)
         times.append(time.process_time() - start)

@@ -36,6 +36,16 @@ def _count(solution: Solution) -> int:
     return program.coef_count if program.loss.is_smooth else program.objective.size
 
 
+def _has_steady_curvature(solution: Solution) -> bool:
+    """Whether no row's predictor is where the curvature of a smooth loss ends."""
+    objective = solution.program.objective
+    if (loss := objective.loss).is_twice_differentiable or not loss.is_smooth:
+        return True
+    eta = objective.predictor(solution.x)
+    step = _ON_BOUNDARY * (loss.predictor_size + np.abs(eta))
+    return np.array_equal(loss.variance(eta - step) > 0, loss.variance(eta + step) > 0)
+
+
 def at_a_glance(solution: Solution) -> bool | None:
     """Whether the solution is the only one, if its face shows that without another solve."""
     program, count = solution.program, _count(solution)
@@ -49,7 +59,7 @@ def at_a_glance(solution: Solution) -> bool | None:
     # So may a residual at which the loss's curvature ends.
     plain = [has_plain_faces(factor) for factor in C.factors]
     shows = all(is_plain or (factor.polyhedral and factor.bounded) for is_plain, factor in zip(plain, C.factors))
-    if (program.loss.is_twice_differentiable or not program.loss.is_smooth) and shows:
+    if shows and _has_steady_curvature(solution):
         # A sorted ball is shrunk instead, which frees each zero and tie whose multiplier is on the boundary.
         is_plain = np.repeat(plain, [len(factor.sizes) for factor in C.factors])
         slack = np.where(is_plain, -_ON_BOUNDARY * np.maximum(C.extents, 1e-3 * witness.dual_sizes), 0.0)

@@ -1,5 +1,6 @@
 """Judge anybody's coefficients."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,6 +106,15 @@ def _distances(candidate: Candidate, exact: Fit) -> tuple[dict[str, Array], floa
     return {name: np.maximum(getattr(candidate, name) - noise, 0) / share for name in names}, share
 
 
+def _is_shown_unique(exact: Fit) -> bool:
+    """An operator may not give the columns that would show it, and then the conditions alone decide."""
+    if not exact.problem.program.is_matrix_free:
+        return exact.unique
+    with suppress(ValueError):
+        return exact.unique
+    return False
+
+
 def _judge(candidate: Candidate, exact: Fit, tolerance: float) -> tuple[bool, float, dict[str, float], float | None]:
     problem, count, unit = candidate.problem, candidate.count, candidate.scaled.value_unit
     distances, share = _distances(candidate, exact)
@@ -129,7 +139,7 @@ def _judge(candidate: Candidate, exact: Fit, tolerance: float) -> tuple[bool, fl
     # On nearly collinear data all of those can be small while the coefficients are far off.
     error: float | None = largest(((candidate.x - best) / candidate.units)[:count]) / size
     if error is not None and error > np.sqrt(tolerance):
-        ok, error = (False, error) if exact.unique else (ok, None)
+        ok, error = (False, error) if _is_shown_unique(exact) else (ok, None)
     return ok, gap, violations, error
 
 
@@ -145,7 +155,7 @@ def _support_diagnosis(table: pd.DataFrame, candidate: Candidate, exact: Fit, to
         for fault, labels in faults.items()
         if len(labels)
     ]
-    return f"Wrong support: {'; '.join(listed)}." if listed and exact.unique else None
+    return f"Wrong support: {'; '.join(listed)}." if listed and _is_shown_unique(exact) else None
 
 
 def _table(candidate: Candidate, coef: Array, exact: Fit) -> pd.DataFrame:

@@ -79,6 +79,11 @@ class _WorkingSet:
         self.highs.addCols(len(new), self.costs[new], least, most, *_packed(self.entries(self.rows, new).T))
         self.columns = np.r_[self.columns, new]
 
+    def move_to(self, program: LinearProgram) -> None:
+        """Take another floor and ceiling. The basis stays dual feasible, so the dual simplex method goes on from it."""
+        self.program, places = program, np.arange(len(self.rows), dtype=np.int32)
+        self.highs.changeRowsBounds(len(places), places, program.floor[self.rows], program.ceiling[self.rows])
+
     def spread(self, parts: Array, duals: Array) -> tuple[Array, Array]:
         """b and the multiplier of every row, from those of the working set."""
         signed = np.bincount(self.columns, parts, 2 * self.count)
@@ -99,14 +104,20 @@ class _WorkingSet:
         return self.spread(parts, duals)
 
 
-def solve_linear(program: LinearProgram, rows: Array, positive: Array, negative: Array) -> tuple[Array, Array] | None:
+def solve_linear(
+    program: LinearProgram, rows: Array, positive: Array, negative: Array, memory: dict[Any, Any]
+) -> tuple[Array, Array] | None:
     """b, and a multiplier m of the rows with G'm in [lower, upper]; or None if HiGHS finds no solution.
 
-    The search starts from the given rows, and from masks of the variables that may take each sign.
+    The search starts from the given rows, and from masks of the variables that may take each sign. A `memory` that
+    has served a program with another floor and ceiling adds its working set and its basis.
     """
-    held = _WorkingSet(program)
+    if (held := memory.get(_WorkingSet)) is None:
+        held = memory[_WorkingSet] = _WorkingSet(program)
+    held.move_to(program)
     allowed = np.isfinite(held.costs)
-    columns = np.flatnonzero(np.r_[positive, negative] & allowed)
+    rows = np.setdiff1d(rows, held.rows)
+    columns = np.setdiff1d(np.flatnonzero(np.r_[positive, negative] & allowed), held.columns)
     while True:
         held.add_rows(rows)
         held.add_columns(columns)

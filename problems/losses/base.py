@@ -60,6 +60,7 @@ class Loss(ABC):
     is_likelihood = True  # whether twice the loss is a deviance, up to the noise level of the squared loss
     is_root_of_squares = False  # whether it is the square root of twice the squared loss
     has_fixed_size = False  # whether its parameters fit one number of rows only
+    clipped_at: float | None = None  # if its residual is that of the squared loss, clipped at this size
     growth = 1.0  # the power of the number of rows with which it grows
     is_canonical = True  # whether its gradient is linear in y, as for an exponential family with its natural link
     takes_classes = takes_counts = False

@@ -22,6 +22,7 @@ from polarfit.problems.homogeneous import lower_with_constant
 from polarfit.problems.losses.base import Epigraph, Loss
 from polarfit.problems.losses.formula import Formula, formula_of
 from polarfit.problems.losses.nonsmooth import LoweredLoss, NonSmooth, typical_size
+from polarfit.problems.losses.piecewise import lines_of, lower_lines
 from polarfit.problems.snapshot import Snapshot
 
 _SOURCE = "the custom loss"
@@ -36,6 +37,7 @@ class Custom(NonSmooth):
 
     name = "custom_loss"
     outputs = 1
+    lines: Array | None  # whose greatest is each term, if the terms are piecewise linear
 
     def __init__(self, function: Snapshot) -> None:
         self.function = function
@@ -50,7 +52,9 @@ class Custom(NonSmooth):
     def on(self, y: Any, weights: Array, offset: Any = None) -> Any:
         loss = Loss.on(Custom(self.function), y, weights, offset)
         with cvxpy_lock:
-            formula = formula_of(loss._checked_terms(cp.Variable(len(loss.y), name="eta")))
+            terms = loss._checked_terms(cp.Variable(len(loss.y), name="eta"))
+            formula = formula_of(terms)
+            loss.lines = lines_of(terms, len(loss.y))
         smooth = None if formula is None else SmoothCustom.of(loss, formula)
         return smooth or loss
 
@@ -87,6 +91,8 @@ class Custom(NonSmooth):
     @cached_property
     def _form(self) -> NormalForm:
         """The set whose support function at (eta + offset, 1) is the loss."""
+        if self.lines is not None:
+            return lower_lines(self.lines, self.weights)
         n = len(self.y)
         with cvxpy_lock:
             x = cp.Variable(n + 1)
@@ -99,6 +105,8 @@ class Custom(NonSmooth):
 
     def terms(self, eta: Array) -> Array:
         """inf outside the domain."""
+        if self.lines is not None:
+            return self.weights * (self.lines[:, 0] * (eta + self.offset).T + self.lines[:, 1]).max(axis=0)
         with cvxpy_lock, np.errstate(all="ignore"):
             at = cp.Variable(len(self.y))
             terms = self._checked_terms(at)
@@ -116,11 +124,17 @@ class Custom(NonSmooth):
         single = np.flatnonzero(np.diff(rows.indptr) == 1)
         return -(form.A @ offset)[single] / rows.data[rows.indptr[single]]
 
-    @property
+    def shifted(self, level: Array) -> Self:
+        moved = super().shifted(level)
+        for name in ("spread", "value_size"):
+            moved.__dict__.pop(name, None)
+        return moved
+
+    @cached_property
     def spread(self) -> float:
         return typical_size(self._anchors)
 
-    @property
+    @cached_property
     def value_size(self) -> float:
         steps = np.array([self.terms(np.full(self.offset.shape, k * self.spread)) for k in (-1, 0, 1, 2)])
         with np.errstate(invalid="ignore"):
@@ -176,7 +190,7 @@ class SmoothCustom(Custom):
             place -= step * np.sign(np.where(slopes == 0, place, slopes))
         loss.minimizers = np.sinh(place)
         loss.is_twice_differentiable = not formula.operations & {"huber", "maximum", "minimum"}
-        if formula.operations & {"exp", "logistic"} and ((left == 0) != (right == 0)).any():
+        if formula.operations & {"exp", "logistic", "log_sum_exp", "norm"} and ((left == 0) != (right == 0)).any():
             loss.divergence = "the custom loss keeps falling along variables that the penalty leaves free"
         return loss
 
@@ -184,7 +198,8 @@ class SmoothCustom(Custom):
         """The weighted terms and their derivatives, at a predictor that includes the offset."""
         with np.errstate(over="ignore", invalid="ignore"):
             parts = self.formula.at(predictor[:, 0])
-            return [np.where(self.weights > 0, self.weights * part, 0.0)[:, None] for part in parts]
+            parts = [self.weights * part for part in parts]
+        return [(part if self.weights.all() else np.where(self.weights > 0, part, 0.0))[:, None] for part in parts]
 
     @property
     def _far_slopes(self) -> list[Array]:

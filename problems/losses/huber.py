@@ -19,7 +19,7 @@ class Huber(Location):
         self.delta = as_scale(delta, "delta", positive=True)
         if self.delta > LARGEST_RESPONSE:
             raise ValueError(f'delta is {self.delta:g}, whose square overflows; use loss="squared"')
-        self.parameters = (self.delta,)
+        self.parameters, self.clipped_at = (self.delta,), self.delta
 
     @property
     def typical_curvature(self) -> float:

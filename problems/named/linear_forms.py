@@ -1,7 +1,7 @@
 """The Dantzig selector and basis pursuit under a box [lower, upper], where they are linear programs."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -87,17 +87,18 @@ def linear_basis_pursuit(data: BoxedData, lasso: Lasso) -> Witness | None:
         near = lasso(_NEAR_THE_LIMIT * data.y_unit**2 / data.value_unit) / data.units
         levels = np.array(_levels(data, y - X @ near))
         first = (levels >= np.sort(levels, axis=None)[-int(_SPARE * n)]) | [near > 0, near < 0]
-    if (found := solve_linear(program, np.arange(min(n, p)), *first)) is None:
+    if (found := solve_linear(program, np.arange(min(n, p)), first[0], first[1], {})) is None:
         return None
     b, multiplier = found
     point = Point(b, np.r_[X.T @ multiplier, -multiplier])
     return data.certified(sparse.csr_array(X), Intervals.free(n), -y, point)
 
 
-def linear_dantzig(lam: float, data: BoxedData, lasso: Lasso) -> Witness | None:
+def linear_dantzig(lam: float, data: BoxedData, lasso: Lasso, memory: dict[Any, Any] | None = None) -> Witness | None:
     """minimize h(b) subject to X'(y - X b) in lam * box. None if that finds no certified solution.
 
-    The penalized least squares fit at lam is feasible, so the search starts from its support.
+    The penalized least squares fit at lam is feasible, so the search starts from its support, and from the
+    basis that an earlier lam has left in `memory`.
     """
     X, y, (n, p) = data.X, data.y, data.X.shape
     low, high = (times(lam * data.value_unit / data.y_unit**2, end) for end in (data.lower, data.upper))
@@ -109,7 +110,8 @@ def linear_dantzig(lam: float, data: BoxedData, lasso: Lasso) -> Witness | None:
     program = LinearProgram(
         gram, gram, lambda i, j: X[:, i].T @ X[:, j], data.lower, data.upper, pull - high, pull - low
     )
-    if (found := solve_linear(program, np.flatnonzero(near), near > 0, near < 0)) is None:
+    memory = {} if memory is None else memory
+    if (found := solve_linear(program, np.flatnonzero(near), near > 0, near < 0, memory)) is None:
         return None
     b, multiplier = found
     # The variables are b, the residual r and its correlations c. The rows say that X b + r = y and X'r = c,

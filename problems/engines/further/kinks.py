@@ -14,6 +14,7 @@ from polarfit.penalties.arrays import Array, Matrix, dense, largest, scale_rows
 from polarfit.penalties.solver.program import Point, ScaledProgram
 from polarfit.problems.engines.base import Candidate, Task, halvings
 from polarfit.problems.engines.further import pivoting
+from polarfit.problems.engines.further.shifts import with_shifts
 from polarfit.problems.engines.further.tableau import Lines
 
 # The slope that stands in for inf starts at this multiple of the others, and is raised by it this many times at most.
@@ -222,16 +223,22 @@ class Kinks:
         return None
 
 
-def points(task: Task, most_members: int) -> Iterator[Candidate]:
-    scaled, (program, kinks) = task.program.scaled.at(task.lam), task.memory.get(Kinks, (None, None))
-    if program is not task.program:  # a path may change the ridge, and so the units
-        start = scaled.origin if task.start is None else scaled.from_natural(task.start)
-        kinks = Kinks(scaled, start.x, most_members)
-        task.memory[Kinks] = task.program, kinks
+def points(task: Task, most_members: int, shifts: bool) -> Iterator[Candidate]:
+    program, (known, base, kinks) = task.program, task.memory.get(Kinks, (None, None, None))
+    if known is not program:  # a path may change the ridge, and so the units
+        base = with_shifts(program) if shifts else program.scaled
+        start = np.zeros(len(base.units))
+        if task.start is not None and not shifts:
+            start = task.start.x / base.units
+        kinks = Kinks(base, start, most_members)
+        task.memory[Kinks] = program, base, kinks
     if kinks is None:
         return
-    before = kinks.steps
+    before, scaled = kinks.steps, base.at(task.lam)
     if (point := kinks.solve(scaled)) is not None:
-        yield Candidate(*scaled.to_natural(point), iterations=kinks.steps - before, on_face=True, polished=True)
+        x, v, _ = scaled.to_natural(point)
+        if shifts:
+            x, v = np.delete(x, slice(program.objective.size, scaled.lead)), v[: program.scaled.C.dim]
+        yield Candidate(x, v, iterations=kinks.steps - before, on_face=True, polished=True)
     elif kinks.steps - before > most_members:  # another try would cost as much
-        task.memory[Kinks] = task.program, None
+        task.memory[Kinks] = program, base, None

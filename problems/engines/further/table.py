@@ -19,11 +19,21 @@ from polarfit.problems.solution import Solution
 MOST_MEMBERS = 2500
 # With a sparse X, it wins already when this many variables have no kink of their own, and so must all be free.
 MOST_LOOSE = 300
+# Huber's loss is taken as least squares with a shift for each of at most this many observations.
+MOST_SHIFTS = 1000
+
+
+def _is_wide_huber(program: Program) -> bool:
+    """Whether there may be more free variables than rows with curvature, on which Newton's method stalls."""
+    loss = program.loss
+    return loss.clipped_at is not None and table.TINY < program.n <= min(2 * program.p, MOST_SHIFTS / loss.outputs)
 
 
 def _takes_kinks(task: Task) -> bool:
     program = task.program
-    if not program.further or any(term.box is None for term in [program.form, *(t.form for t in program.further)]):
+    if not (program.further or _is_wide_huber(program)) or any(
+        term.box is None for term in [program.form, *(t.form for t in program.further)]
+    ):
         return False
     M = program.scaled.M
     loose = M.shape[1] - len(np.unique(M.indices[M.indptr[:-1][np.diff(M.indptr) == 1]]))
@@ -33,7 +43,7 @@ def _takes_kinks(task: Task) -> bool:
 def _kinks(task: Task) -> Iterator[Candidate]:
     from polarfit.problems.engines.further import kinks  # Numba is slow to import
 
-    return kinks.points(task, MOST_MEMBERS)
+    return kinks.points(task, MOST_MEMBERS, _is_wide_huber(task.program))
 
 
 def _takes_stacked(task: Task) -> bool:
@@ -49,12 +59,14 @@ def _takes_square_root(task: Task) -> bool:
     return program.loss.is_root_of_squares and len(program.further) == 1 and not program.objective.has_ridge
 
 
+KINKS = Engine("kinks", _takes_kinks, _kinks, exact=True)
 LIMIT = Engine("limit", limit.applies, limit.points, exact=True)
 ENGINES = (
     LIMIT,
     Engine("stacked", _takes_stacked, reductions.stacked, exact=True),
     Engine("square_root", _takes_square_root, reductions.square_root, exact=True),
-    Engine("kinks", _takes_kinks, _kinks, exact=True),
+    KINKS,
+    table.BARRIER,
     Engine("newton", lambda _: True, partial(general.previous, persist_from=table.COSTLY_CONIC)),
     table.CONIC,
 )
@@ -75,7 +87,11 @@ def engines_for(program: Program, method: str, options: dict[str, Any]) -> tuple
         if options or method not in ("auto", "proximal"):
             program.require_entries(f'method="{method}"' + f" with {', '.join(options)}" * bool(options))
         return MATRIX_FREE
-    return engines if program.has_penalty_alone or method != "auto" or options else ENGINES
+    if method != "auto" or options:
+        return engines
+    if not program.has_penalty_alone:
+        return ENGINES
+    return (KINKS, *engines) if _is_wide_huber(program) and not program.is_identity else engines
 
 
 def last_resort(program: Program) -> Engine:
