@@ -6,10 +6,9 @@ from polarfit.inference.risk.folds import pooled
 from polarfit.inference.risk.splits import dealt
 from polarfit.inference.risk.tuned import TUNED, Tuning
 from polarfit.penalties.arrays import EPS, Array, frozen
-from polarfit.penalties.provenance import plain
-from polarfit.problems.fit import Fit, at_chosen_lam
-from polarfit.problems.models.pattern import pattern_of
-from polarfit.problems.models.scatter import Scatter
+from polarfit.penalties.errors import ConvergenceError
+from polarfit.problems.fit import at_chosen_lam
+from polarfit.problems.models.scatter import Scatter, Smooth
 from polarfit.problems.path import Path
 
 # The steps in a decade of lam at order 0. Higher orders need fewer, since the pieces go as lam^(-1 / (order + 1)).
@@ -28,7 +27,7 @@ def _noise_variance(x: Array, y: Array, weights: Array) -> float:
     return float(np.mean(misses**2 / (share**2 / weights[:-2] + (1 - share) ** 2 / weights[2:] + 1 / weights[1:-1])))
 
 
-def tune_scatter(x: Array, y: Array, weights: Array, order: int, count: int) -> Tuning:
+def tune_scatter(x: Array, y: Array, weights: Array, order: int, count: int) -> tuple[Tuning, Smooth]:
     """The points are dealt to `count` folds in the order of x. The two ends are never held out.
 
     The grid goes down until the curve has turned and the residuals are no larger than the noise. The second
@@ -37,35 +36,44 @@ def tune_scatter(x: Array, y: Array, weights: Array, order: int, count: int) -> 
     ranked = np.lexsort([weights, y, x])
     ranked = ranked[np.lexsort([np.random.default_rng(0).random(len(x)), x[ranked]])]  # repeats in no order of y
     x, y, weights = x[ranked], y[ranked], weights[ranked]
-    whole = Scatter.of(x, y, weights, order)
+    whole = Scatter(x, y, weights, order)
     if len(x) < order + 4:
         raise ValueError(
             f"choosing alpha for order {order} needs at least {order + 4} points, not {len(x)}; pass alpha"
         )
     tests = [test for _, test in dealt(np.arange(1, len(x) - 1), min(count, len(x) - 2), "points")]
-    parts = [Scatter.of(np.delete(x, test), np.delete(y, test), np.delete(weights, test), order) for test in tests]
-    sizes, top = [weights[test].sum() for test in tests], plain(whole.problem.lambda_max())
+    parts = [Scatter(np.delete(x, test), np.delete(y, test), np.delete(weights, test), order) for test in tests]
+    sizes, top = [weights[test].sum() for test in tests], whole.lambda_max()
 
-    def error(scatter: Scatter, fit: Fit, rows: Array | slice) -> float:
-        return float(np.average((y[rows] - scatter.curve(fit)(x[rows])) ** 2, weights=weights[rows]))
+    def error(smooth: Smooth, rows: Array | slice = slice(None)) -> float:
+        return float(np.average((y[rows] - smooth.curve(x[rows])) ** 2, weights=weights[rows]))
 
     noise, steps = _noise_variance(x, y, weights) / weights.mean(), max(_STEPS // (order + 1), _LEAST_STEPS)
-    fits: list[Fit] = []
-    errors, pieces = np.zeros((len(tests), 0)), list[int]()
-    for decade in range(int(-np.log10(EPS))):
-        lams = top * 0.1 ** (decade + np.arange(steps if top else 1) / steps)
-        fits += whole.problem.path(lams)
-        pieces += [pattern_of(fit.solution).counts.get("pieces", 1) for fit in fits[len(pieces) :]]
-        found = [
-            [error(part, fit, test) for fit in part.problem.path(lams * (1 - size / weights.sum()))]
-            for part, test, size in zip(parts, tests, sizes)
-        ]
+    smooths: list[Smooth] = []
+    errors, best = np.zeros((len(tests), 0)), 0
+    for halves in np.arange(int(-np.log10(EPS)) * steps).reshape(-1, steps // 2):
+        lams = top * 0.1 ** (halves / steps) if top else np.zeros(1)
+        try:
+            found = [
+                [error(smooth, test) for smooth in part.path(lams * (1 - size / weights.sum()))]
+                for part, test, size in zip(parts, tests, sizes)
+            ]
+            smooths += whole.path(lams)
+        except ConvergenceError as failure:
+            if best < len(smooths) - 1 and error(smooths[-1]) <= noise:
+                break
+            raise ConvergenceError(
+                f"an alpha below {lams[0] / weights.sum():g} may be better, but cannot be certified at order {order}. "
+                "Pass alpha, a lower order, or more even positions, such as their logarithms"
+            ) from failure
         errors = np.hstack([errors, found])
         curve, stderr = pooled(list(errors), sizes)
-        best, left = int(np.argmin(curve)), error(whole, fits[-1], slice(None))
-        has_turned = best < len(curve) - steps // 2 and pieces[-1] >= _OVERSHOOT * pieces[best] and left <= noise
-        unfitted = np.average((whole.problem.y - fits[-1].coef) ** 2, weights=whole.problem.loss.weights)
-        if has_turned or not top or unfitted <= _EXACT * error(whole, fits[0], slice(None)):
+        best, last = int(np.argmin(curve)), smooths[-1]
+        has_turned = best < len(curve) - steps // 2 and last.pieces >= _OVERSHOOT * smooths[best].pieces
+        unfitted = np.average((whole.means - last.curve(whole.positions)) ** 2, weights=whole.weights)
+        if (has_turned and error(last) <= noise) or not top or unfitted <= _EXACT * error(smooths[0]):
             break
-    path = Path(tuple(at_chosen_lam(fit, TUNED) for fit in fits))
-    return Tuning("cv", path, frozen(curve), frozen(stderr), path.lams, "squared error", np.array(pieces), "pieces")
+    path = Path(tuple(at_chosen_lam(smooth.fit, TUNED) for smooth in smooths))
+    pieces = frozen(np.array([smooth.pieces for smooth in smooths]))
+    tuning = Tuning("cv", path, frozen(curve), frozen(stderr), path.lams, "squared error", pieces, "pieces")
+    return tuning, smooths[best]

@@ -14,6 +14,7 @@ from polarfit.penalties.labels import Labelled, read
 from polarfit.penalties.provenance import chosen, source
 from polarfit.problems.data.gaps import filled
 from polarfit.problems.data.tables import check_rows
+from polarfit.problems.fit import at_chosen_lam
 from polarfit.problems.models.scatter import Scatter
 
 
@@ -58,7 +59,9 @@ class TrendFilter(RegressorMixin, BaseEstimator):
     It minimizes  mean 0.5 (y - f(x))^2 + alpha * (the total variation of the derivative of that order of f),
     as `trend_filter` measures it at the distinct positions. They may be unsorted, repeated, or dates, which count
     in days. y may be NaN where `sample_weight` is 0. `alpha=None` chooses `alpha_` by `cv`-fold cross-validation,
-    and keeps the curve in `tuning_`. `fit_` is the certified fit, with a coefficient for each of `positions_`.
+    and keeps the curve in `tuning_`. `pieces_` counts the pieces. `fit_` is the certified fit: of the values at
+    `positions_` or, for a few long pieces of order 2 or more, of the jumps at a working set of knots. The others'
+    multipliers are then within 1e-5 of their bound, or better.
 
     `predict` follows the pieces between the positions, and extends the outer ones beyond them. For order 0 it
     gives the value at the nearest position.
@@ -80,15 +83,17 @@ class TrendFilter(RegressorMixin, BaseEstimator):
         origin = column.min() if column.dtype.kind in "mM" else None
         x, values = _numbers(column, origin), as_vector(filled(Labelled(response, response.index), weights)[0], "y")
         x, values, column, weights = (part[weights > 0] for part in (x, values, column.array, weights))
-        scatter, total = Scatter.of(x, values, weights, order), float(weights.sum())
+        scatter, total = Scatter(x, values, weights, order), float(weights.sum())
         if self.alpha is None:
-            self.tuning_ = tune_scatter(x, values, weights, order, as_count(self.cv, "cv", 2))
-            self.fit_ = self.tuning_.fit
+            self.tuning_, smooth = tune_scatter(x, values, weights, order, as_count(self.cv, "cv", 2))
+            lam = self.tuning_.lam
         else:
             self.__dict__.pop("tuning_", None)
-            self.fit_ = scatter.problem.solve(chosen(as_scale(self.alpha, "alpha") * total, source(self.alpha)))
-        self.alpha_, self.positions_ = self.fit_.lam / total, pd.Index(column[scatter.firsts])
-        self._origin, self._curve, self.n_features_in_ = origin, scatter.curve(self.fit_), 1
+            lam = chosen(as_scale(self.alpha, "alpha") * total, source(self.alpha))
+            (smooth,) = scatter.path(np.array([float(lam)]))
+        self.fit_, self.pieces_ = at_chosen_lam(smooth.fit, source(lam)), smooth.pieces
+        self.alpha_, self.positions_ = lam / total, pd.Index(column[scatter.firsts])
+        self._origin, self._curve, self.n_features_in_ = origin, smooth.curve, 1
         return self
 
     def predict(self, X: Any) -> Array:

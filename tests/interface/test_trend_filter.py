@@ -73,3 +73,14 @@ def test_gaps_and_refusals():
         with pytest.raises(ValueError, match=message):
             TrendFilter().fit(X, response)
     assert GridSearchCV(TrendFilter(), {"alpha": [0.01, 99]}).fit(x[:, None], y).best_params_ == {"alpha": 0.01}
+
+
+def test_a_cubic_on_many_random_positions():
+    """Their gaps go down to 1e-7. The residual must be orthogonal to cubics, and pull no harder than lam on a knot."""
+    rng = np.random.default_rng(0)
+    t = np.sort(rng.random(1500))
+    noisy = np.sin(12 * t**2) + 0.3 * rng.normal(size=1500)
+    residual = noisy - TrendFilter(3, 1e-4 / 1500).fit(t, noisy).predict(t)
+    hinges = np.prod([t[:, None] - t[k : k - 4] for k in (1, 2, 3)], axis=0) / 6 * (t[:, None] > t[3:-1])
+    np.testing.assert_allclose(residual @ np.vander(t, 4), 0, atol=1e-9)
+    assert np.abs(residual @ hinges).max() == pytest.approx(1e-4, rel=1e-6)
