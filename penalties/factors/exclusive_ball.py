@@ -38,21 +38,16 @@ class ExclusiveBall(Factor):
         return np.array([np.linalg.norm(self.groups.block_max(v)) / self.radius])
 
     def _thresholds(self, w: Array) -> tuple[Array, float]:
-        """Where each group is clipped, and the ratio, common to all, of the remainder's l1 norm to that."""
-        from polarfit.penalties.factors.pooling import common_ratio
+        from polarfit.penalties.factors.pooling import exclusive_levels
 
-        groups = self.groups
-        levels = groups.block_max(sums := groups.largest_sums(w) / self.radius)
-        ratio = common_ratio(sums, groups.ranks, levels, max(float(np.linalg.norm(levels)) - groups.sizes.max(), 0.0))
-        return self.radius * levels, ratio
+        return exclusive_levels(np.array(w, dtype=float), np.append(self.groups.starts, self.dim), float(self.radius))
 
     def project(self, w: Array) -> Array:
         if w.ndim > 1:
             return np.apply_along_axis(self.project, -1, w)
-        if self.gauges(w)[0] <= 1:
-            return w.copy()
-        levels = self._thresholds(w)[0][self.groups.block]
-        return np.clip(w, -levels, levels)
+        levels, ratio = self._thresholds(w)
+        levels = levels[self.groups.block]
+        return np.minimum(np.maximum(w, -levels), levels) if ratio else w.copy()
 
     def face(self, w: Array, slack: Array) -> Face:
         levels, ratio = self._thresholds(w)

@@ -36,23 +36,29 @@ def pool(w: Array, weights: Array, order: Array, block: Array) -> Array:
 
 
 @compiled
-def common_ratio(sums: Array, ranks: Array, levels: Array, ratio: float) -> float:
-    """The ratio at which levels_g = max_k sums_gk / (ratio + k) has norm 1, from a lower bound. Fills the levels.
+def exclusive_levels(w: Array, starts: Array, radius: float) -> tuple[Array, float]:
+    """The level at which each group is clipped, and the ratio of the remainder's l1 norm to it, which is common to all.
 
-    That norm is convex in the ratio and falls, so Newton's method rises to the root.
+    At a given ratio, Michelot's iteration finds each level with no sorting. The levels' norm is convex in the ratio and
+    falls, so Newton's method rises to where it is the radius.
     """
-    slopes = np.empty(len(levels))
-    for _ in range(100):
-        group = -1
-        for i in range(len(sums)):
-            group, trial = group + (ranks[i] == 0), sums[i] / (ratio + ranks[i] + 1)
-            if ranks[i] == 0 or trial >= levels[group]:
-                levels[group], slopes[group] = trial, trial * trial / (ratio + ranks[i] + 1)
+    levels, ratio = np.zeros(len(starts) - 1), 0.0
+    for _ in range(200):
         squares = slope = 0.0
         for group in range(len(levels)):
-            squares, slope = squares + levels[group] ** 2, slope + slopes[group]
+            level, before, top = 0.0, -1, 0.0
+            while True:
+                total, count = 0.0, 0
+                for i in range(starts[group], starts[group + 1]):
+                    size = abs(w[i]) / radius
+                    total, count, top = total + size * (size >= level), count + (size >= level), max(top, size)
+                if count == before or not count:
+                    break
+                level, before = max(level, min(total / (ratio + count), top)), count
+            levels[group] = radius * level
+            squares, slope = squares + level * level, slope + level * level / (ratio + max(count, 1))
         length = np.sqrt(squares)
-        if length <= 1 + 2 * EPS:
+        if not length > 1 + 2 * EPS:
             break
-        ratio += (length - 1) * length / slope
-    return ratio
+        ratio += (length - 1) * squares / slope
+    return levels, ratio

@@ -44,7 +44,7 @@ def _inverted(blocks: Array) -> Array | None:
     return inverses if condition.max() <= _WORST_CONDITION else None
 
 
-def _block_inverse(square: Matrix) -> Matrix | None:
+def block_inverse(square: Matrix) -> Matrix | None:
     """The inverse of a matrix that falls apart into small square blocks."""
     side, (row, column, value, _) = square.shape[0], Triplets.of(square)
     graph = sparse.coo_array((np.ones(len(row), dtype=bool), (row, side + column)), shape=(2 * side, 2 * side))
@@ -70,14 +70,21 @@ def _block_inverse(square: Matrix) -> Matrix | None:
     return Triplets(row, column, value, square.shape).tocsr()
 
 
+def completed(M: Matrix) -> Matrix | None:
+    """M with a row for each variable that it lacks, if that makes it square."""
+    height, width = M.shape
+    unused = np.flatnonzero(np.bincount(M.indices, minlength=width) == 0)
+    if height + len(unused) != width:
+        return None
+    return sparse.vstack([M, Triplets.picking(unused, width).tocsr()], format="csr")
+
+
 def substitution(form: NormalForm) -> Substitution | None:
     """It exists where [A B] is invertible: for latent groups, intersections of products, and ellipsoids."""
     height, width = form.M.shape
-    unused = np.flatnonzero(np.bincount(form.M.indices, minlength=width) == 0)
-    if form.separable or height + len(unused) != width or not form.C.holds_origin:
+    if form.separable or not form.C.holds_origin or (forward := completed(form.M)) is None:
         return None
-    forward = sparse.vstack([form.M, Triplets.picking(unused, width).tocsr()], format="csr")
-    if (inverse := _block_inverse(forward)) is None:
+    if (inverse := block_inverse(forward)) is None:
         return None
     return Substitution(
         NormalForm(width, sparse.eye_array(height, width, format="csr"), form.C, True), forward, inverse

@@ -32,6 +32,8 @@ _STIFFEST = 1e9
 _STIFFEST_LONG = 1e4
 # A damping in this share of the usual unit leaves an imbalance near the goal.
 _DAMPING_UNIT = 1e-2
+# The share of the cold start in a warm one.
+_COLD_SHARE = 0.005
 # The share of the way to the boundary that a step takes.
 _STRIDE = 0.99
 
@@ -100,6 +102,14 @@ class _Method:
         # A coordinate in no cone is either free or a single point.
         self.moves = bounded | (C.project(self.v + 1 + np.abs(self.v)) != self.v)
 
+    def move_toward(self, start: Point) -> None:
+        """Begin between a nearby solution and the cold start (Skajaa, Andersen and Ye)."""
+        move = (1 - _COLD_SHARE) * (self.program.C.project(start.v) - self.v)
+        self.x, self.v, self.s = start.x, self.v + move, self.s - self.sign * move[self.row]
+        z, axes = self.sign * self.program.image(start.x)[self.row], self.starts[:-1]
+        z[axes] = np.maximum(z[axes], np.sqrt(np.bincount(self.cone, (z * (1 - self.axis)) ** 2)))
+        self.z = z + _COLD_SHARE * self.z
+
     def gather(self, z: Array) -> Array:
         """E'z."""
         return np.bincount(self.row, self.sign * z, len(self.v))
@@ -157,9 +167,13 @@ class _Method:
         return True
 
 
-def solve(program: ScaledProgram, matrix_at: Callable[[Array], NormalMatrix | None]) -> tuple[Point | None, int]:
+def solve(
+    program: ScaledProgram, matrix_at: Callable[[Array], NormalMatrix | None], start: Point | None = None
+) -> tuple[Point | None, int]:
     """A point near the solution, or None, and the number of steps."""
     method, best, least, idle = _Method(program), None, np.inf, 0
+    if start is not None:
+        method.move_toward(start)
     for done in range(_MOST_STEPS):  # noqa: B007
         if (error := method.error()) < least:
             best = Point(method.x, method.v)

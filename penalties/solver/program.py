@@ -9,6 +9,7 @@ from polarfit.penalties.arrays import Array, Matrix, largest, scale_rows
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.factors.product import Factors, recession_cone
 from polarfit.penalties.linalg.triplets import Triplets
+from polarfit.penalties.lowering.substitution import block_inverse, completed
 from polarfit.penalties.outliers import ORDINARY_SPREAD, ordinary_top
 from polarfit.penalties.solver.certificate import ROUND_OFF, Rates
 from polarfit.penalties.solver.scaling import LOPSIDED, balance, cap_units, lopsided_entries, power_of_two
@@ -62,6 +63,7 @@ class ScaledProgram:
         self.fixed = np.zeros(len(C.sizes), dtype=bool) if fixed is None else fixed
         offset = np.zeros(C.dim) if offset is None else offset
         self.smooth, self.lead, self._given = smooth, len(smooth.units), (M, C, offset, offset_size)
+        self._shared: list[Matrix | None] = []
         entries = Triplets.of(M)
         known = np.concatenate([smooth.units if units is None else units, np.full(M.shape[1] - self.lead, np.nan)])
         self.units, block_units = balance(entries, C, known, offset if offset_size is None else offset_size)
@@ -170,8 +172,19 @@ class ScaledProgram:
         curvature = self._as_gradient(self.smooth.least_curvature(self._lead(x)) * self.units[: self.lead])
         if self.offset.any() or not self.C.holds_origin:
             return Rates(curvature)
-        on_one_variable = np.diff(self.M.indptr) == 1
-        return Rates(curvature, self.abs_MT @ np.where(on_one_variable, self.C.growth[self.C.block], 0.0))
+        by_row, on_one_variable = self.C.growth[self.C.block], np.diff(self.M.indptr) == 1
+        if on_one_variable.all() or (inverse := self._inverse()) is None:
+            return Rates(curvature, self.abs_MT @ np.where(on_one_variable, by_row, 0.0))
+        # With x = T (M x), each row's growth is shared among the variables that it moves.
+        shares = np.append(by_row, np.zeros(len(x) - len(by_row))) / inverse.sum(axis=0)
+        return Rates(curvature, np.minimum.reduceat(shares[inverse.indices], inverse.indptr[:-1]))
+
+    def _inverse(self) -> Matrix | None:
+        """The magnitudes of T, where M falls apart into small invertible blocks. All lams share it."""
+        if not self._shared:
+            inverse = None if (square := completed(self.M)) is None else block_inverse(square)
+            self._shared.append(None if inverse is None else abs(inverse))
+        return self._shared[0]
 
     def root(self, x: Array, directions: Matrix) -> Matrix:
         """A square root of the Hessian of f, times the directions."""

@@ -25,8 +25,8 @@ _MOST_STEPS = 150
 _RHO_POLYHEDRAL, _RHO_CURVED = 1e10, 3e11
 # The first rho and its growth in each step: from the last lam, from 0, and after this many steps without a gain.
 _WARM, _COLD, _GENTLE, _CYCLING = (1e3, 100), (1e2, 8), (1e2, 3), 20
-# The anchor moves once the error is below the first of these, and rho above the second.
-_UNBIAS_BELOW, _UNBIAS_FROM = 0.1, 1e8
+# The anchor moves when the error falls below each of the first two, once rho is above the third.
+_UNBIAS_BELOW, _UNBIAS_AGAIN, _UNBIAS_FROM = 0.1, 1e-3, 1e8
 # A step gains if it cuts the error to this share. Below these errors, so many steps without a gain mean round-off.
 _GAIN, _STALLS = 0.7, ((1e-11, 1), (1e-8, 3))
 # A block of M x this small is 0.
@@ -66,14 +66,14 @@ def solve(program: ScaledProgram, matrix: NormalMatrix, start: Point, goal: floa
     level, growth = _WARM if v.any() else _COLD
     # The image is updated and not recomputed, since the rho would amplify each new round-off.
     anchor, image, descent = v, program.image(x), -program.gradient(x)
-    best, error, idle, tries, caution, is_biased = np.inf, 1.0, 0, 0, 0.01, True
+    best, error, idle, tries, caution, unbias_below = np.inf, 1.0, 0, 0, 0.01, _UNBIAS_BELOW
     for _ in range(_MOST_STEPS):
         rho = level * unit
         projected = blockwise.linearize(bounds, anchor + rho * image, v, caution * min(error, 1), model)
-        if is_biased and error < _UNBIAS_BELOW and level > _UNBIAS_FROM:
+        if error < unbias_below and level > _UNBIAS_FROM:
             # A finite rho leaves M x = (v - anchor) / rho on a tie. The update anchor = v removes that bias.
             projected += blockwise.apply_model(starts, model, v - anchor)
-            anchor, is_biased, best = v, False, np.inf
+            anchor, best, unbias_below = v, np.inf, _UNBIAS_AGAIN * (error >= _UNBIAS_AGAIN)
         if not np.isfinite(step := matrix.factor(rho, model, unit.max(), descent - MT @ projected)[0]).all():
             return None
         change, tied = M @ step, model[0] == 1
@@ -90,9 +90,9 @@ def solve(program: ScaledProgram, matrix: NormalMatrix, start: Point, goal: floa
             witness = _witness(program, matrix, Ties(M, tied, program.units).snap(x), v)
             if witness.error <= 2 * goal or (tries := tries + 1) > 2:
                 return witness.point
-            is_biased = True
+            unbias_below = np.inf
         level = min(level * growth, final_rho)
         if idle > _CYCLING:
             # Full steps can cycle. A gentler approach from a soft problem breaks the cycle.
-            (level, growth), caution, is_biased, idle = _GENTLE, min(10 * caution, 0.5), True, 0
+            (level, growth), caution, unbias_below, idle = _GENTLE, min(10 * caution, 0.5), _UNBIAS_BELOW, 0
     return None

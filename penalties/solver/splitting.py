@@ -10,7 +10,7 @@ No face is ever formed, so a spectral set costs one decomposition an iteration.
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from scipy import sparse
@@ -124,9 +124,10 @@ class _Splitting:
         return (dual + floor) / (primal + floor)
 
 
-def _iterates(program: ScaledProgram, start: Point) -> Iterator[_Splitting]:
+def _iterates(program: ScaledProgram, start: Point, memory: dict[Any, Any]) -> Iterator[_Splitting]:
     method = _Splitting(program, start)
-    steps = np.full(method.factor[-1] + 1, np.clip(largest(program.C.extents) or 1, *_FIRST_STEPS))
+    unit = np.clip(largest(program.C.extents) or 1, *_FIRST_STEPS)
+    steps = unit * memory.get(_Splitting, np.ones(method.factor[-1] + 1))
     state, anderson = method.restart(steps), Anderson(len(method.t), _MEMORY)
     v, t, done, review = method.v, method.t, 0, 5
     while np.isfinite(state).all():
@@ -136,7 +137,7 @@ def _iterates(program: ScaledProgram, start: Point) -> Iterator[_Splitting]:
             ratio = np.minimum(method.imbalance(v, t), method.stiffest() / steps)
             if largest(np.log(ratio)) > np.log(_WORTH_CHANGING):
                 steps = np.clip(steps * ratio ** (1 if done < _FULL_CHANGES else 0.5), *_STEPS)
-                state = method.restart(steps)
+                state, memory[_Splitting] = method.restart(steps), steps / unit
                 anderson.forget()
             # Reviews grow rarer, since the method is only known to converge under fixed steps.
             v, t, review = method.v, method.t, done + min(done, 20) + done // 10
@@ -158,15 +159,16 @@ def _on_face(program: ScaledProgram, x: Array, v: Array, t: Array, misfit: float
     return Point(np.where(np.abs(x) <= _FORCED_ZERO * misfit, 0.0, x), v[: C.dim])
 
 
-def alternate(program: ScaledProgram, start: Point) -> Iterator[Point]:
+def alternate(program: ScaledProgram, start: Point, memory: dict[Any, Any] | None = None) -> Iterator[Point]:
     """Ever better points. The last is exact to round-off, with its zeros and ties, unless the method has stalled.
 
     Earlier ones are offered only if convergence is slow, and the faces are small enough for Newton's method.
+    `memory` keeps the steps from one lam to the next.
     """
     small = program.C.has_small_faces
     best, least, milestone, idle, goal, offer = None, np.inf, np.inf, 0, _EXACT, _FIRST_OFFER
     with suppress(np.linalg.LinAlgError):
-        for done, method in enumerate(_iterates(program, start)):
+        for done, method in enumerate(_iterates(program, start, {} if memory is None else memory)):
             if (error := method.error()) < least:
                 best, least = (method.linear.x, method.v, method.t, largest(method.misfit)), error
             milestone, idle = (error, 0) if error < milestone / 2 else (milestone, idle + 1)

@@ -25,7 +25,7 @@ def splitting(task: Task) -> Iterator[Candidate]:
     scaled = task.program.scaled.at(task.lam)
     start = scaled.origin if task.start is None else scaled.from_natural(task.start)
     found = None
-    for count, point in enumerate(alternate(scaled, start), 1):
+    for count, point in enumerate(alternate(scaled, start, task.memory), 1):
         yield (found := Candidate(*scaled.to_natural(point), iterations=count, on_face=True, last=False))
     if found is not None:
         # The method has stalled. Newton's method takes over, unless the face cannot be held at all.

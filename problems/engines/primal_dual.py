@@ -85,6 +85,7 @@ def points(task: Task, large: int) -> Iterator[Candidate]:
 def interior(task: Task) -> Iterator[Candidate]:
     program = task.program.scaled.at(task.lam)
     if barrier.suits(program) and _can_hold(task, program, True):
-        point, steps = barrier.solve(program, partial(_matrix_at, task, program, True))
+        start = task.start and program.from_natural(task.start)
+        point, steps = barrier.solve(program, partial(_matrix_at, task, program, True), start)
         if point is not None:
             yield Candidate(*program.to_natural(point), iterations=steps)

@@ -14,7 +14,7 @@ from polarfit.problems.engines.prox_steps import ROUND_OFF, ProxSteps
 
 # A point is first offered when the steps are this small: early by default, late if the user watches them, and at the
 # very end on a face that is too large for Newton's method. It is offered again whenever they have shrunk by _SHRINKAGE.
-_EARLY, _LATE, _AT_THE_END, _SHRINKAGE = 1e-5, 1e-9, 1e-14, 30
+_EARLY, _LATE, _AT_THE_END, _SHRINKAGE = 3e-5, 1e-9, 1e-14, 30
 # With steps this small it is plain which columns a working set lacks.
 _PREVIEW = 3e-3
 # Coefficients this small are what round-off leaves at lambda_max, and a group of them has no direction.
@@ -24,6 +24,8 @@ _ITERATIONS, _UNAIDED = 3000, 30
 # An entry of X costs a gradient step as much time as this many operations of a factorization. Python's own time in a
 # gradient step is that of this many entries, and in a Newton step that of this many gradient steps.
 _ENTRY_COST, _OVERHEAD, _NEWTON_OVERHEAD = 6, 400_000, 10
+# A Newton step that costs no more than this many times its overhead is quicker than Anderson's method.
+_CHEAP = 1.02
 # The Newton steps that finish a rough point, the most rounds of them, and the largest face on which they are dense.
 _FINISH, _MOST_ROUNDS, _MOST_CLASSES = 8, 40, 4000
 # The pace of Anderson's method is judged after this many steps. As many gradient steps follow a round of Newton's.
@@ -103,7 +105,7 @@ def points(task: Task, own: Plan | None = None) -> Iterator[Candidate]:
         if automatic and steps.size(point.x * (np.arange(len(start)) < steps.count)) <= _DUST:
             point.x[: steps.count] = 0
         best, cost = _Best(point, size, done), _newton_cost(steps, point) if automatic and aided else np.inf
-        if automatic and aided and size <= threshold and cost > 1.1 * _NEWTON_OVERHEAD:
+        if automatic and aided and size <= threshold and cost > _CHEAP * _NEWTON_OVERHEAD:
             best = _by_anderson(steps, best, _FINISH * cost)
         if best.size > _AT_THE_END and cost < np.inf:
             yield _by_newton(steps, best, 2 if hasty else _STRETCH)
