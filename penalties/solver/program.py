@@ -97,10 +97,11 @@ class ScaledProgram:
     def at(self, lam: float) -> "ScaledProgram":
         """The program with lam * C in place of C, in units that suit it. At lam = 0 unbounded directions stay."""
         if lam == 0:
-            kept = (self.fixed[at].all() for at in self.C.blocks)
-            return self.with_factors(
-                Factors([f if keep else recession_cone(f) for f, keep in zip(self.C.factors, kept)])
-            )
+            kept = [self.fixed[at].all() for at in self.C.blocks]
+            factors = [f if keep else recession_cone(f) for f, keep in zip(self.C.factors, kept)]
+            program = self.with_factors(Factors(factors))
+            program.fixed = np.repeat(kept, [len(f.sizes) for f in factors])  # a ball has become its coordinates
+            return program
         by, program = np.where(self.fixed, 1.0, lam), self
         if self._lopsided is not None:
             units = cap_units(self._lopsided, by * self.C.extents, self.units)[: self.lead]
