@@ -76,8 +76,8 @@ _KINDS: dict[type[Factor], Callable[..., _Cones]] = {
 }
 
 
-def suits(program: ScaledProgram) -> bool:
-    return all(type(factor) in _KINDS for factor in program.C.factors)
+def takes(factor: Factor) -> bool:
+    return type(factor) in _KINDS
 
 
 def _cones(C: Factors, level: float) -> _Cones:
@@ -89,7 +89,8 @@ def _cones(C: Factors, level: float) -> _Cones:
 class _Method:
     def __init__(self, program: ScaledProgram) -> None:
         self.program, C = program, program.C
-        self.level = float(min(largest(C.extents) or 1.0, 1.0))
+        # The size of the multipliers. A block that excludes 0 is a linear cost, and says nothing about it.
+        self.level = min(largest(C.extents[C.block_max(C.project(np.zeros(C.dim))) == 0]) or 1.0, 1.0)
         sizes, self.row, self.sign, self.s, self.v = _cones(C, self.level)
         self.starts, self.blocks = np.append(0, np.cumsum(sizes)), np.append(C.starts, C.dim)
         axes, self.cone = self.starts[:-1], np.repeat(np.arange(len(sizes)), sizes)

@@ -20,7 +20,7 @@ def _by_normal_matrix(program: ScaledProgram) -> Witness | None:
     from polarfit.penalties.solver.normal_matrix import NormalMatrix, can_hold, sparse_root
 
     by_newton = isinstance(program.smooth, Distance) and semismooth.suits(program) and can_hold(program, 0, False)
-    if not (by_newton or (barrier.suits(program) and can_hold(program, 0, True))):
+    if not (by_newton or (all(map(barrier.takes, program.C.factors)) and can_hold(program, 0, True))):
         return None
     if (matrix := NormalMatrix.of(program, sparse_root(program, program.origin.x), not by_newton)) is None:
         return None

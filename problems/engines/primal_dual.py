@@ -9,6 +9,7 @@ from scipy import sparse
 from polarfit.penalties.arrays import Array, largest
 from polarfit.penalties.solver import barrier, semismooth
 from polarfit.penalties.solver.certificate import TOLERANCE
+from polarfit.penalties.solver.inequalities import Inequalities
 from polarfit.penalties.solver.normal_matrix import NormalMatrix, Root, can_hold
 from polarfit.penalties.solver.program import Point, ScaledProgram
 from polarfit.penalties.solver.solve import SETTLED
@@ -82,10 +83,16 @@ def points(task: Task, large: int) -> Iterator[Candidate]:
         yield Candidate(*point, iterations=steps, on_face=True)
 
 
-def interior(task: Task) -> Iterator[Candidate]:
-    program = task.program.scaled.at(task.lam)
-    if barrier.suits(program) and _can_hold(task, program, True):
-        start = task.start and program.from_natural(task.start)
+def interior(task: Task, most_sorted: int) -> Iterator[Candidate]:
+    """Polyhedral blocks of up to `most_sorted` coordinates are written out, at a cost of up to their square."""
+    given = program = task.program.scaled.at(task.lam)
+    start, written = task.start and given.from_natural(task.start), None
+    if others := [factor for factor in given.C.factors if not barrier.takes(factor)]:
+        if not all(factor.polyhedral and factor.sizes.max() <= most_sorted for factor in others):
+            return
+        written = Inequalities(given, [factor in others for factor in given.C.factors])
+        program, start = written.program, None
+    if _can_hold(task, program, True):
         point, steps = barrier.solve(program, partial(_matrix_at, task, program, True), start)
         if point is not None:
-            yield Candidate(*program.to_natural(point), iterations=steps)
+            yield Candidate(*given.to_natural(written.original(point) if written else point), iterations=steps)

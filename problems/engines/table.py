@@ -107,7 +107,9 @@ OWN_PROJECTION = Engine("proximal", own_projection.applies, own_projection.point
 PRIMAL_DUAL = Engine(
     "primal_dual", lambda task: task.lam and task.program.p > TINY, _compiled("primal_dual", "points", large=LARGE)
 )
-BARRIER = Engine("barrier", lambda task: task.lam and task.program.p > TINY, _compiled("primal_dual", "interior"))
+BARRIER = Engine(
+    "barrier", lambda task: task.lam and task.program.p > TINY, _compiled("primal_dual", "interior", most_sorted=TINY)
+)
 # These see the penalty alone, and so serve only where there is no further term.
 FOR_A_PENALTY = (
     Engine("chain", partial(_denoises, Chain), signals.chain, exact=True),

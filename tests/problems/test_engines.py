@@ -409,3 +409,16 @@ def test_the_gauge_and_prox_of_a_large_set_agree_with_cvxpy(K):
     assert K.gauge(u) == pytest.approx(level, rel=1e-6)
     cp.Problem(cp.Minimize(0.5 * cp.sum_squares(b - u) + level / 2 * penalty), needs).solve("CLARABEL")
     np.testing.assert_allclose(K.prox(u, level / 2), b.value, atol=1e-3)
+
+
+def test_overlapping_maxima_are_written_out_for_the_interior_point():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(40, 100)), rng.normal(size=40)
+
+    def penalty(b):
+        return cp.norm1(b) + cp.sum(cp.maximum(cp.abs(b[1:]), cp.abs(b[:-1])))
+
+    fit, b = pf.Problem(X, y, pf.from_support(100, penalty)).solve(1.5), cp.Variable(100)
+    assert fit.attempts.engine.tolist() == ["barrier"]
+    expected = cp.Problem(cp.Minimize(0.5 * cp.sum_squares(y - X @ b) + 1.5 * penalty(b))).solve("CLARABEL")
+    assert fit.objective == pytest.approx(expected, rel=1e-7)
