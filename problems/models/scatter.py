@@ -18,6 +18,8 @@ from polarfit.problems.problem import Problem
 _SAME = 8 * EPS
 # Past this many pieces, a fit of the values is quicker than a search for the knots.
 _MANY_PIECES = 40
+# Across a gap under this share of the range, even a slope has too few digits for the certificate.
+_CROWDED = 1e-7
 
 
 class Smooth(NamedTuple):
@@ -52,7 +54,9 @@ class Scatter:
         self._order, self._pieces = min(order, len(starts) - 1), 1
         K = trend_filter(len(starts), order, self.positions)
         self._problem = Problem(None, self.means, K, sample_weight=self.weights)
-        self._search = KnotSearch(self.positions, self.means, self.weights, self._order) if self._order > 1 else None
+        crowded = np.diff(self.positions).min(initial=np.inf) < _CROWDED * np.ptp(self.positions)
+        needs_search = self._order > 1 or (self._order == 1 and crowded)
+        self._search = KnotSearch(self.positions, self.means, self.weights, self._order) if needs_search else None
 
     def lambda_max(self) -> float:
         return float((self._search or self._problem).lambda_max())
@@ -71,7 +75,8 @@ class Scatter:
 
     def _solve(self, lam: float) -> Smooth:
         """Long pieces make the differences ill-conditioned, and many pieces the basis."""
-        first, second = (self._by_values, self._by_knots)[:: 1 if self._pieces > _MANY_PIECES or not lam else -1]
+        has_many = self._pieces > _MANY_PIECES and self._order > 1
+        first, second = (self._by_values, self._by_knots)[:: 1 if has_many or not lam else -1]
         try:
             smooth = first(lam)
         except ConvergenceError:
