@@ -16,7 +16,7 @@ class RidgeAlone(Objective):
     """A loss that is not smooth is a term of the program, so it adds nothing here. It still sets the units."""
 
     loss: Any
-    least_value = 0.0
+    least_value = -np.inf  # so that the certificate counts on a kink, and not on curvature, to end a step
 
     def _gain(self, stiffness: Array) -> float:
         return float(np.sqrt(self.loss.value_size))

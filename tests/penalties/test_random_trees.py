@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
+from loss_table import CONSTRAINTS, LOSSES, assert_matches_by_hand
 from oracles import WIDE_ATOMS, solved, tree
 from properties import assert_pipeline
 
@@ -19,6 +20,15 @@ import polarfit as pf
 def test_random_tree(data, numbers, dim):
     rng = np.random.default_rng(numbers)
     assert_pipeline(tree(lambda options: data.draw(st.sampled_from(options)), rng, dim, depth=4), rng)
+
+
+@seed(0)
+@settings(max_examples=int(os.environ.get("POLARFIT_TREES", 12)), deadline=None, database=None, phases=[Phase.generate])
+@given(st.data(), st.integers(0, 2**32), st.integers(2, 6), st.sampled_from([*LOSSES]), st.sampled_from([*CONSTRAINTS]))
+def test_random_tree_under_a_loss_and_constraints(data, numbers, dim, loss, constraints):
+    rng = np.random.default_rng(numbers)
+    twin = tree(lambda options: data.draw(st.sampled_from(options)), rng, dim, depth=3)
+    assert_matches_by_hand(twin, LOSSES[loss], CONSTRAINTS[constraints], rng, options=numbers % 2)
 
 
 @pytest.mark.slow

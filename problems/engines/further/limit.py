@@ -17,9 +17,10 @@ from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.lowering.conic_data import lower_level_cone
 from polarfit.penalties.lowering.normal_form import Lowered, NormalForm
 from polarfit.penalties.lowering.terms import Term, stack
+from polarfit.penalties.solver.conic import solve_primal
 from polarfit.penalties.solver.program import Point, ScaledProgram
 from polarfit.penalties.solver.smooth import Linear
-from polarfit.penalties.solver.solve import solve_certified
+from polarfit.penalties.solver.solve import polish, solve_certified
 from polarfit.penalties.solver.witness import Witness
 from polarfit.problems.engines.base import Candidate, Task
 from polarfit.problems.exposed import exposed, has_plain_faces
@@ -39,6 +40,8 @@ _CURVED_DECADES, _POLYHEDRAL_DECADES = 6, 14
 _JUST_BELOW, _NARROWEST = 1e-6, 1e-9
 # Dinkelbach's iteration converges faster than linearly, so this many steps are never needed.
 _MOST_STEPS = 100
+# The shares by which lambda_max may be raised until x* has this error there, well within the certificate's tolerance.
+_MARGINS, _CERTAIN = (0.0, 1e-10, 1e-9, 1e-8, 1e-7), 1e-11
 
 
 class Limit(NamedTuple):
@@ -71,8 +74,9 @@ def least_penalty(program: Program) -> tuple[float, Array | float]:
     terms, count = [Term(program.form), *program.constraint_terms], program.coef_count
     M, C, offset, _ = stack(terms, count)
     units = np.full(count, largest(program.reach) or np.nan)
-    witness = solve_certified(ScaledProgram(Linear(np.zeros(count), units), M, C, offset), "lambda_max", solvable=True)
-    if witness.objective <= _SAME:
+    scaled = ScaledProgram(Linear(np.zeros(count), units), M, C, offset)
+    witness = polish(scaled, solve_primal(scaled)[0])  # the value is only compared, and fits are certified anyway
+    if witness.objective <= _SAME * scaled.C.extents.min(initial=1.0, where=scaled.C.extents > 0):
         return 0.0, 0.0
     own, held = np.split(witness.natural.v, [program.form.C.dim])
     return witness.certificate.objective, np.r_[own, np.zeros(program.scaled.C.dim - C.dim), held]
@@ -147,19 +151,19 @@ class _Search:
             raise ConvergenceError(f"lambda_max could not be certified; it is above {fit.solution.lam:g}")
         return fit if settled else None
 
-    def by_ratios(self, limit: _Fit) -> tuple[float, _Fit]:
+    def by_ratios(self, limit: _Fit) -> float:
         """Dinkelbach's iteration, which ends exactly if F and h are piecewise linear."""
         lam, floor = limit.solution.lam, _SAME * self.natural
         while not self._gains(limit, fit := self.fit(lam := lam / 4 if lam > floor else 0.0)):
             if not lam:
-                return 0.0, fit
+                return 0.0
         for _ in range(_MOST_STEPS):
             if not fit.penalty > limit.penalty or not self._gains(limit, fit):
                 break
             if (better := (limit.rest - fit.rest) / (fit.penalty - limit.penalty)) <= lam * (1 + _SAME):
                 break
             fit = self.fit(lam := better)
-        return lam, fit
+        return lam
 
     def by_bisection(self, limit: _Fit, high: float) -> float:
         low = 0.0
@@ -177,6 +181,12 @@ class _Search:
         return self.by_bisection(limit, top)
 
 
+def _with_multiplier(limit: _Fit, last: _Fit) -> Point | None:
+    """x* with the multiplier of another fit, if that certifies it at the other's lam."""
+    scaled, point = last.witness.program, Point(limit.solution.x, last.solution.point.v, limit.solution.lag)
+    return point if Witness(scaled, scaled.from_natural(point)).error <= _CERTAIN else None
+
+
 def find_limit(program: Program, solve: Solve) -> tuple[float, Limit | None]:
     """lambda_max, and the fit from there on."""
     if program.form.C.conic:
@@ -184,12 +194,15 @@ def find_limit(program: Program, solve: Solve) -> tuple[float, Limit | None]:
     search = _Search(program, solve)
     if (limit := search.limit()) is None:
         return np.inf, None
-    if program.scaled.C.polyhedral and not (program.loss.is_smooth or program.objective.has_ridge):
-        top, last = search.by_ratios(limit)
-    else:
-        last = search.fit(top := search.by_slopes(limit))
-    # Any multiplier of a program serves for all of its solutions.
-    return top, Limit(Point(limit.solution.x, last.solution.point.v), search.rate)
+    is_linear = program.scaled.C.polyhedral and not (program.loss.is_smooth or program.objective.has_ridge)
+    top = search.by_ratios(limit) if is_linear else search.by_slopes(limit)
+    # A multiplier at lambda_max serves for all the solutions there. But under curved sets that fit is degenerate, and
+    # then lambda_max is given as the nearest lam at which x* can be certified.
+    for lam in (top * (1 + margin) for margin in _MARGINS):
+        with suppress(ConvergenceError):
+            if (point := _with_multiplier(limit, search.fit(lam))) is not None:
+                return lam, Limit(point, search.rate)
+    return top, None
 
 
 def applies(task: Task) -> bool:
@@ -199,5 +212,5 @@ def applies(task: Task) -> bool:
 
 def points(task: Task) -> Iterator[Candidate]:
     """At lambda_max itself there may be other solutions, and this is the one that is expected."""
-    (x, v, _), rate = task.program.known_limit
-    yield Candidate(x, v + (task.lam - (task.program.known_lambda_max or 0.0)) * rate, on_face=True, polished=True)
+    (x, v, lag), rate = task.program.known_limit
+    yield Candidate(x, v + (task.lam - (task.program.known_lambda_max or 0.0)) * rate, lag, on_face=True, polished=True)
