@@ -48,13 +48,14 @@ def _past_collinearity(solution: Solution) -> Solution:
     program, lam, certificate = solution.program, solution.lam, solution.certificate
     if program.is_identity or program.ridge:
         return solution
-    faint = lam * program.least_grip <= _FAINT * np.linalg.norm(program.residual(solution.point))
+    objective = program.objective
+    faint = lam * program.least_grip <= _FAINT * np.sqrt(objective.value_unit * objective.loss.typical_curvature)
     if (weak := program.weak_all if faint else program.weak_free) is None:
         return solution
     # A term that is on its kink along a direction may hold it, and the multipliers say whether it does.
     steps, (x, v, lag) = weak.directions[: program.coef_count], solution.point
     own, *_, last = program.multipliers(v)
-    pull = own @ program.form.A + program.objective.shrinkage(x, lag)
+    pull = own @ program.form.A + objective.shrinkage(x, lag)
     for term in program.constraint_terms:
         pull += (last @ term.form.A) @ term.G
     if not hides_gain(weak, program.residual(solution.point), pull @ steps):

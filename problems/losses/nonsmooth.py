@@ -17,6 +17,17 @@ from polarfit.penalties.solver.solve import solve_certified
 from polarfit.problems.losses.base import Epigraph, Loss
 
 
+def _compressed(matrix: Matrix) -> Sparse:
+    """SciPy's own conversion of a dense matrix sorts its entries, which takes several times as long."""
+    if sparse.issparse(matrix):
+        return sparse.csr_array(matrix)
+    height, width = matrix.shape
+    places = np.tile(np.arange(width, dtype=np.int32), height), width * np.arange(height + 1)
+    rows = sparse.csr_array((matrix.ravel(), *places), shape=matrix.shape)
+    rows.eliminate_zeros()
+    return rows
+
+
 class LoweredLoss(NamedTuple):
     """loss(eta) = h(E eta + offset), for the set whose normal form is given. eta is flattened by rows."""
 
@@ -26,7 +37,7 @@ class LoweredLoss(NamedTuple):
 
     def through(self, changes: Matrix) -> Term:
         """The loss as a term in variables that change the predictor by the columns of `changes`."""
-        return Term(self.form, self.E @ sparse.csr_array(changes), self.offset, follows_lam=False)
+        return Term(self.form, _compressed(self.E @ changes), self.offset, follows_lam=False)
 
     def residual(self, multiplier: Array) -> Array:
         """Minus the subgradient in eta that a point of the form's C stands for."""

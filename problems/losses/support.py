@@ -146,6 +146,15 @@ class Support(OfResidual):
             return self.spread * gain
         return float(self.spread * (queries.reach(form) or 1.0) * self.weights.sum())
 
+    @property
+    def growth(self) -> float:  # type: ignore[override]
+        """As measured on every other row: 1 for a box, 0.5 for a ball, and 0 for the largest error."""
+        half = np.repeat(np.arange(len(self.y)) % 2 == 0, self.outputs)
+        part, whole = (self.L.support(1.0 * rows) + self.L.support(-1.0 * rows) for rows in (half, half | True))
+        if half.all() or not 0 < part <= whole < np.inf:
+            return 1.0
+        return min(float(np.log(part / whole) / np.log(half.mean())), 1.0)
+
     def _value_on(self, eta: Array, rows: Array | slice) -> float:
         errors = np.zeros(eta.shape)
         errors[rows] = (self.w * (self.target - eta))[rows]

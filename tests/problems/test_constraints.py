@@ -152,7 +152,8 @@ def test_an_operator_gives_what_its_matrix_does(K, options):
     assert np.array_equal(fit.coef == 0, expected.coef == 0)
     assert pf.degrees_of_freedom(fit) == pytest.approx(pf.degrees_of_freedom(expected))
     assert pf.check_kkt(free, fit.lam, expected.coef).ok and not pf.check_kkt(free, fit.lam, 0.9 * expected.coef).ok
-    np.testing.assert_allclose(pickle.loads(pickle.dumps(fit)).predict(by_products(X)), expected.predict(X), atol=1e-8)
+    copy = pickle.loads(pickle.dumps(fit))
+    np.testing.assert_allclose(copy.predict(by_products(X), offset=0), expected.predict(X, offset=0), atol=1e-8)
 
 
 def test_an_operator_is_cross_validated_like_its_matrix():

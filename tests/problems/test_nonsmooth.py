@@ -10,7 +10,7 @@ from sklearn.datasets import load_diabetes
 
 import polarfit as pf
 
-P = 6
+P, SLOW = 6, pytest.mark.slow
 SETS = {"lasso": pf.lasso(P), "groups": pf.group_lasso([0, 0, 1, 1, 2, 2])}
 
 
@@ -59,11 +59,12 @@ def test_peers_on_real_data(name):
         ("quantile", "groups", {}),
         ("quantile", "lasso", {"ridge": 2.0}),
         ("square_root", "lasso", {}),
-        ("square_root", "groups", {"constraints": CONSTRAINTS["budget"]}),
-        ("support-worst-five", "lasso", {}),
-        ("custom-kinked", "lasso", {}),
+        pytest.param("square_root", "groups", {"constraints": CONSTRAINTS["budget"]}, marks=SLOW),
+        pytest.param("support-worst-five", "lasso", {}, marks=SLOW),
+        pytest.param("custom-kinked", "lasso", {}, marks=SLOW),
         ("custom-expectile", "groups", {}),
-        ("squared", "lasso", {"constraints": CONSTRAINTS["ball"], "ridge": np.diag(np.arange(P)) + 1}),
+        ("squared", "lasso", {"constraints": CONSTRAINTS["budget"], "ridge": np.diag(np.arange(P)) + 1}),
+        pytest.param("squared", "lasso", {"constraints": CONSTRAINTS["ball"]}, marks=SLOW),
     ],
 )
 def test_degrees_of_freedom_are_the_divergence(name, K, options):
@@ -145,7 +146,7 @@ def test_the_bound_form(name):
     assert fit.objective - fit.lam * fit.penalty == pytest.approx(least, rel=1e-6)
 
 
-@pytest.mark.parametrize("name", ["quantile", "hinge", "square_root"])
+@pytest.mark.parametrize("name", ["quantile", *(pytest.param(name, marks=SLOW) for name in ("hinge", "square_root"))])
 def test_check_kkt(name):
     problem = make(name, constraints=CONSTRAINTS["ordered"])
     lam = 0.11 * problem.lambda_max()

@@ -58,7 +58,7 @@ class Kinks:
         lengths = np.diff(M.indptr)
         self.general, self.single = np.flatnonzero(lengths > 1), np.flatnonzero(lengths == 1)
         self.A, self.offset = _quickest(M[self.general]), program.offset[self.general]
-        self.sizes = abs(self.A)
+        self.sizes, self.chances = abs(self.A), np.random.default_rng(0).random(len(self.offset))
         variables, self.factors = M.indices[M.indptr[self.single]], M.data[M.indptr[self.single]]
         places = -program.offset[self.single] / self.factors + 0.0
         kinks, self.kink_of = np.unique(np.column_stack([variables, places]), axis=0, return_inverse=True)
@@ -103,7 +103,7 @@ class Kinks:
         lower, upper = np.clip(self.exact, -reach, reach)
         # A constraint is only ever relaxed, and an equation is left alone.
         bounded = np.isfinite(self.exact[:, : len(self.offset)])
-        nudges = np.random.default_rng(0).random(len(self.offset))
+        nudges = self.chances
         nudges = np.where(bounded.all(axis=0), 2 * nudges - 1, (1 + nudges) * (1.0 * bounded[1] - bounded[0]))
         self.model = self.model._replace(lower=lower, upper=upper, offset=self.offset + _NUDGE * nudges)
 
@@ -239,6 +239,7 @@ def points(task: Task, most_members: int, shifts: bool) -> Iterator[Candidate]:
         x, v, _ = scaled.to_natural(point)
         if shifts:
             x, v = np.delete(x, slice(program.objective.size, scaled.lead)), v[: program.scaled.C.dim]
-        yield Candidate(x, v, iterations=kinks.steps - before, on_face=True, polished=True)
+        multiplier = v if program.blocks is None else None  # a product's follows from x, and is quicker to certify
+        yield Candidate(x, multiplier, iterations=kinks.steps - before, on_face=True, polished=True)
     elif kinks.steps - before > most_members:  # another try would cost as much
         task.memory[Kinks] = program, base, None

@@ -1,7 +1,9 @@
 """Engines that solve a plain program in place of the one that they are given."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import takewhile
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -20,14 +22,12 @@ from polarfit.problems.solution import Solution
 _MATCHED, _MOST_PASSES = 1e-13, 40
 # A residual below this share of the null model's is taken to be heading for 0, where the loss has its kink.
 _INTERPOLATING = 1e-4
+# With this many rows for each column, a whole path from the Gram matrix is quicker than single solves.
+_TALL = 3
 
 
 def _plain_path(program: Program, lams: Array, ridge_ratio: float = 0.0) -> Iterator[Solution]:
     return driver.solve(program, lams, table.engines_for(program, "auto", {}), {}, ridge_ratio)
-
-
-def _absolute(solution: Solution) -> Point:
-    return Point(solution.program.absolute(solution.x), solution.point.v)
 
 
 @along_path
@@ -47,7 +47,7 @@ def stacked(task: Task) -> Iterator[Candidate]:
     plain = Program(design_for(X, loss, False, False), loss, program.penalty, ridge=ridge)
     with suppress(ConvergenceError):
         for solution in _plain_path(plain, task.lams, ratio):
-            x, v, _ = _absolute(solution)
+            x, v = solution.program.absolute(solution.x), solution.point.v
             x = np.r_[objective.with_intercept(x[None, : program.p])[0], x[program.p :]]
             yield Candidate(x, v, on_face=True, polished=True)
 
@@ -71,42 +71,64 @@ def _next_sizes(lams: Array, known: dict[float, float], floor: float) -> Array:
     return np.where(inside, chord, np.where(np.isfinite(high), np.sqrt(low * high), low))
 
 
+def _least_squares(plain: Program, one_by_one: bool) -> Callable[[Array], Iterator[tuple[Point, float]]]:
+    """From decreasing lams to points, each with the lam to which its multiplier belongs."""
+    if not one_by_one:
+        return lambda lams: ((s.point, s.witness_lam or s.lam) for s in _plain_path(plain, lams))
+    from polarfit.problems.engines.active_set.screening import ProductPath  # Numba is slow to import
+
+    assert plain.blocks is not None
+    path = ProductPath(plain.objective, plain.blocks.layout())
+
+    def points(lams: Array) -> Iterator[tuple[Point, float]]:
+        (batch,) = path.run(lams, 0 * lams)
+        assert batch.at is not None
+        yield Point(batch.xs[0], (plain.form.A @ batch.at.forces[0, : plain.coef_count])), lams[0]
+
+    return points
+
+
 @along_path
 def square_root(task: Task) -> Iterator[Candidate]:
-    """The square-root loss at lam has the solution of least squares at lam ||r||, which is found for all lam at once.
+    """The square-root loss at lam has the solution of least squares at lam ||r||. It ends where the fit interpolates.
 
-    It ends at the first lam whose fit interpolates.
+    The active-set method keeps its working set from one trial to the next. Other engines take all lam in each pass.
     """
     program, own = task.program, task.program.levelled_loss
     loss, lams = Squared().on(own.target, own.weights), task.lams[task.lams > 0]
     design = None if program.is_identity else program.design
     plain = Program(design, loss, program.penalty, program.intercept, 0.0, program.standardize)
-    top, root = own.residual_size(), np.sqrt(own.w)
-    sizes, floor, pending = np.full(len(lams), top), _INTERPOLATING * top, np.ones(len(lams), dtype=bool)
+    one_by_one = plain.blocks is not None and program.p > program.n / _TALL and not program.is_identity
+    solve, objective, top = _least_squares(plain, one_by_one), plain.objective, own.residual_size()
     known: dict[float, float] = {}
-    found: dict[int, tuple[Solution, Array]] = {}
-    with suppress(ConvergenceError):
-        for _ in range(_MOST_PASSES if top else 0):
+
+    def matched(lams: Array, sizes: Array) -> list[Candidate]:
+        """The candidates for the first lams, as far as they are found."""
+        found: list[Any] = [None] * len(lams)
+        floor, pending = _INTERPOLATING * top, np.ones(len(lams), dtype=bool)
+        for _ in range(_MOST_PASSES):
+            if len(known) > 1:
+                sizes[pending] = _next_sizes(lams[pending], known, floor)
             order = np.flatnonzero(pending)[np.argsort(-(lams * sizes)[pending], kind="stable")]
-            for at, solution in zip(order.tolist(), _plain_path(plain, (lams * sizes)[order])):
-                objective = plain.objective
-                error = root * (objective.loss.target - objective.predictor(solution.x))
-                known[solution.lam] = size = max(float(np.linalg.norm(error)), floor / 2)
+            for at, ((x, v, _), level) in zip(order.tolist(), solve((lams * sizes)[order])):
+                error = np.sqrt(own.w) * (objective.loss.target - objective.predictor(x))
+                known[lams[at] * sizes[at]] = size = max(float(np.linalg.norm(error)), floor / 2)
                 if abs(size - sizes[at]) <= _MATCHED * size:
-                    found[at], pending[at] = (solution, error / size), False
+                    x, v = (
+                        plain.absolute(x).copy(),
+                        np.r_[v * (lams[at] / level), error[own.weights > 0].ravel() / size],
+                    )
+                    x[plain.coef_count : objective.size] += plain.baseline[: loss.outputs * plain.intercept]
+                    found[at], pending[at] = Candidate(x, v, on_face=True, polished=True), False
                 elif size < sizes[at] <= 2 * floor:
                     pending[at:] = False
                 sizes[at] = size
             if not pending.any():
                 break
-            if len(known) > 1:
-                sizes[pending] = _next_sizes(lams[pending], known, floor)
-    for at, lam in enumerate(lams.tolist()):
-        if at not in found:
-            return
-        solution, direction = found[at]
-        x, v, _ = _absolute(solution)
-        x = x.copy()
-        x[plain.coef_count : plain.objective.size] += plain.baseline[: loss.outputs * plain.intercept]
-        v = np.r_[v * (lam / (solution.witness_lam or solution.lam)), direction[own.weights > 0].ravel()]
-        yield Candidate(x, v, on_face=True, polished=True)
+        return list(takewhile(bool, found))
+
+    with suppress(ConvergenceError):
+        for part in np.array_split(lams, len(lams) if one_by_one else 1) if top and len(lams) else []:
+            yield from (candidates := matched(part, np.full(len(part), min(known.values(), default=top))))
+            if len(candidates) < len(part):
+                return

@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array
+from polarfit.penalties.arrays import Array, scale_rows
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.lowering.normal_form import Lowered
 from polarfit.penalties.lowering.terms import Term, stack
@@ -40,12 +40,14 @@ def with_shifts(program: Program) -> ScaledProgram:
     objective, loss = program.objective, program.levelled_loss
     assert loss.clipped_at is not None
     weights, count, size = np.repeat(loss.weights, loss.outputs), loss.target.size, objective.size
-    root, ridge = (
-        sparse.diags_array(np.sqrt(weights)),
-        objective.ridge_root @ sparse.eye_array(program.coef_count, size),
-    )
-    T = sparse.block_array([[root @ sparse.csr_array(objective.predictor_matrix()), root], [ridge, None]], format="csr")
-    squares = LeastSquares(T, np.pad(root @ loss.target.ravel(), (0, ridge.shape[0])))
+    root, X = np.sqrt(weights), objective.predictor_matrix()
+    if sparse.issparse(X) or objective.has_ridge:
+        ridge = objective.ridge_root @ sparse.eye_array(program.coef_count, size)
+        rows = [sparse.csr_array(scale_rows(root, X)), sparse.diags_array(root)]
+        T = sparse.block_array([rows, [ridge, None]], format="csr")
+    else:
+        T = np.hstack([scale_rows(root, X), np.diag(root)])
+    squares = LeastSquares(T, np.pad(root * loss.target.ravel(), (0, T.shape[0] - count)))
     units = np.r_[objective.units, np.full(count, np.sqrt(objective.value_unit / weights.mean()))]
     prices = Lowered.of(Intervals(-loss.clipped_at * weights, loss.clipped_at * weights)).finish()
     own = Term(prices, sparse.eye_array(count, size + count, k=size, format="csr"), follows_lam=False)
