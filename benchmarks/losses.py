@@ -1,7 +1,8 @@
 """Robust and non-smooth losses, constraints and operators, beside their peers, in CPU seconds.
 
 The excess is the worst objective over the certified one along a path, relative to the first objective. A peer's
-tolerance is tightened until that is 1e-9. polarfit's time includes building the problem and certifying every fit.
+tolerance is tightened until that is 1e-9, and ReHLine stops at 5,000 passes a fit. polarfit's time includes building
+the problem and certifying every fit.
 """
 
 import argparse
@@ -151,7 +152,7 @@ def hinge(n, p, rng, alone, ridge=0.0):
         rows, warm, by_rows = [], {}, np.ascontiguousarray(X)
         for lam in lams:
             pieces, rho = (-signs[None] / ridge, np.ones((1, n)) / ridge), np.full(p, lam / ridge)
-            found = ReHLine_solver(by_rows, *pieces, rho=rho, tol=tolerance, max_iter=100_000, verbose=0, **warm)
+            found = ReHLine_solver(by_rows, *pieces, rho=rho, tol=tolerance, max_iter=5000, verbose=0, **warm)
             warm = {"Lambda": found.Lambda, "mu": found.mu}
             rows.append(np.r_[0, found.beta])
         return rows
@@ -159,7 +160,7 @@ def hinge(n, p, rng, alone, ridge=0.0):
     report(
         f"hinge lasso{' with a ridge' * bool(ridge)}, {n} x {p}",
         lambda: pf.Problem(X, signs, pf.lasso(p), "hinge", ridge=ridge),
-        {"ReHLine": (by_rehline, [1e-7, 1e-8, 1e-9])} if ridge else {"HiGHS": (by_highs, [None])},
+        {"ReHLine": (by_rehline, [1e-9])} if ridge else {"HiGHS": (by_highs, [None])},
         alone,
         objective=lambda eta, b, lam: np.maximum(1 - signs * eta, 0).sum() + lam * np.abs(b).sum() + ridge / 2 * b @ b,
     )

@@ -18,4 +18,5 @@ def lower_with_constant(data: ConicData, dim: int, valued: bool) -> NormalForm:
     homogeneous = data._replace(
         G=sparse.hstack([G[:, :dim], constant, G[:, dim:]], format="csr"), signs=data.signs - int((~rows).sum())
     )
-    return presolve(lower_epigraph(homogeneous, dim + 1, valued)).finish()
+    lowered = lower_epigraph(homogeneous, dim + 1, valued)
+    return (presolve(lowered) if lowered.hidden else lowered).finish()
