@@ -1,6 +1,6 @@
 """Fit in variables c in which the penalty is a product, on the design X T, and hand back b = T c."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,10 +41,12 @@ def has_begun(task: Task) -> bool:
     return _Changed in task.memory
 
 
-def points(task: Task, engines: Sequence[Engine]) -> Iterator[Candidate]:
+def points(
+    task: Task, engines: Sequence[Engine], find: Callable[..., Substitution | None] = substitution
+) -> Iterator[Candidate]:
     """The points of the first of the engines that takes the product."""
     if _Changed not in task.memory:
-        change = substitution(task.program.form)
+        change = find(task.program.form)
         task.memory[_Changed] = change and _Changed(task.program, change)
     if (changed := task.memory[_Changed]) is None:
         return
