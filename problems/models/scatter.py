@@ -9,6 +9,7 @@ import numpy as np
 from polarfit.penalties.arrays import EPS, Array, largest
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.named.differences import trend_filter
+from polarfit.penalties.solver.certificate import TOLERANCE
 from polarfit.problems.fit import Fit
 from polarfit.problems.models.pattern import pattern_of
 from polarfit.problems.models.splines import KnotSearch
@@ -18,8 +19,8 @@ from polarfit.problems.problem import Problem
 _SAME = 8 * EPS
 # Past this many pieces, a fit of the values is quicker than a search for the knots.
 _MANY_PIECES = 40
-# Across a gap under this share of the range, even a slope has too few digits for the certificate.
-_CROWDED = 1e-7
+# On more positions than this, the multipliers of one straight line can have too few digits for the certificate.
+_LONG_LINE = 5000
 
 
 class Smooth(NamedTuple):
@@ -54,9 +55,7 @@ class Scatter:
         self._order, self._pieces = min(order, len(starts) - 1), 1
         K = trend_filter(len(starts), order, self.positions)
         self._problem = Problem(None, self.means, K, sample_weight=self.weights)
-        crowded = np.diff(self.positions).min(initial=np.inf) < _CROWDED * np.ptp(self.positions)
-        needs_search = self._order > 1 or (self._order == 1 and crowded)
-        self._search = KnotSearch(self.positions, self.means, self.weights, self._order) if needs_search else None
+        self._search = KnotSearch(self.positions, self.means, self.weights, self._order) if self._order else None
 
     def lambda_max(self) -> float:
         return float((self._search or self._problem).lambda_max())
@@ -75,8 +74,8 @@ class Scatter:
 
     def _solve(self, lam: float) -> Smooth:
         """Long pieces make the differences ill-conditioned, and many pieces the basis."""
-        has_many = self._pieces > _MANY_PIECES and self._order > 1
-        first, second = (self._by_values, self._by_knots)[:: 1 if has_many or not lam else -1]
+        by_values = self._pieces > _MANY_PIECES or not lam
+        first, second = (self._by_values, self._by_knots)[:: 1 if by_values else -1]
         try:
             smooth = first(lam)
         except ConvergenceError:
@@ -85,4 +84,14 @@ class Scatter:
         return smooth
 
     def path(self, lams: Array) -> list[Smooth]:
-        return list(map(self._solve, lams) if self._search else map(self._of_values, self._problem.path(lams)))
+        """At decreasing lams."""
+        if self._order > 1:
+            return list(map(self._solve, lams))
+        if self._search and len(self.positions) > _LONG_LINE and lams[0] >= (1 - TOLERANCE) * self.lambda_max():
+            return [self._by_knots(lams[0]), *(self.path(lams[1:]) if len(lams) > 1 else [])]
+        try:
+            return list(map(self._of_values, self._problem.path(lams)))
+        except ConvergenceError:
+            if self._search is None:
+                raise
+            return list(map(self._by_knots, lams))
