@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 from scipy.special import expit
 
-from polarfit.penalties.arrays import EPS, Array
+from polarfit.penalties.arrays import Array
 from polarfit.penalties.factors.base import SOFTEST, STIFFEST, Face, Factor
 from polarfit.penalties.linalg.triplets import Triplets
 
@@ -50,18 +50,7 @@ class LqBall(Factor):
         """Each part is accurate in its own small entries."""
         from polarfit.penalties.factors.lq_kernel import log_shares
 
-        gauges, share = self.gauges(w), np.full(self.dim, -np.inf)
-        if (outside := gauges > 1 + 4 * EPS).any():
-            at = np.flatnonzero(outside[self.block] & (w != 0))
-            block = self.block[at]
-            log_w, starts = (
-                np.log(np.abs(w[at])) - np.log(self.radii)[block],
-                np.flatnonzero(np.diff(block, prepend=-1)),
-            )
-            # The multiplier is the dual norm of the remainder: below that of w, and near that of a radial remainder.
-            most = np.log((self._norms(w, self.dual_order) / self.radii)[outside])
-            guess = most + np.log1p(-1 / gauges[outside])
-            share[at] = log_shares(log_w, np.append(starts, len(at)), float(self.q), guess, most + 1)
+        share = log_shares(np.abs(w) / self.radii[self.block], np.append(self.starts, self.dim), float(self.q))
         return w * expit(-share), w * expit(share)
 
     def project(self, w: Array) -> Array:

@@ -56,7 +56,7 @@ def _projection_stage(factor: Factor, rows: Array, M: Matrix) -> Stage:
         return factor.scaled(np.full(len(factor.sizes), scale)) if scale else recession_cone(factor)
 
     def shrink(point: Array, scale: float) -> Array:
-        multiplier, remainder = scaled(scale).split(signs * point[variables])
+        multiplier, remainder = scaled(scale).split(signs * point[variables] if flips else point[variables])
         point[variables] = signs * remainder + 0.0 if flips else remainder
         return multiplier
 

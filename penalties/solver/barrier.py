@@ -23,15 +23,17 @@ from polarfit.penalties.solver import blockwise, jordan
 from polarfit.penalties.solver.normal_matrix import NormalMatrix
 from polarfit.penalties.solver.program import Point, ScaledProgram
 
-# The error at which the method ends, the one that still serves if it stalls.
+# The error at which the method ends, with and without curved blocks, and the one that serves if it stalls.
 # Then the steps allowed without a gain, and in all.
-_GOAL, _USABLE, _MOST_IDLE, _MOST_STEPS = 1e-11, 1e-7, 12, 70
+_GOAL, _USABLE, _MOST_IDLE, _MOST_STEPS = (1e-11, 1e-13), 1e-7, 12, 70
+# A usable residual counts as this share of its size.
+_RESIDUAL_SHARE = 1e-4
 # D is capped at this many times the multipliers' size, which is a proximal term on v. Equations need one.
 _STIFFEST = 1e9
 # A long row gets a lower cap, since its multiplier would magnify the error of Woodbury's identity.
-_STIFFEST_LONG = 1e4
-# A damping in this share of the usual unit leaves an imbalance near the goal.
-_DAMPING_UNIT = 1e-2
+_STIFFEST_LONG = 1e6
+# The damping of x in the usual unit, without and with long rows. More of it keeps that error from growing.
+_DAMPING_UNIT = 1e-2, 1e3
 # The share of the cold start in a warm one.
 _COLD_SHARE = 0.005
 # The share of the way to the boundary that a step takes.
@@ -115,13 +117,14 @@ class _Method:
         """E'z."""
         return np.bincount(self.row, self.sign * z, len(self.v))
 
-    def error(self) -> float:
+    def errors(self) -> tuple[float, float]:
+        """The relative residual of the equations, and the relative gap."""
         program = self.program
         self.force = -program.gradient(self.x) - program.MT @ self.v
         self.misfit = (program.image(self.x) - self.gather(self.z)) * self.moves
         self.mu = float(self.s @ self.z) / max(len(self.starts) - 1, 1)
         primal, dual = max(largest(self.x[: program.lead or None]), self.level), max(largest(self.v), self.level)
-        return max(largest(self.force) / dual, largest(self.misfit) / primal, self.mu / (primal * self.level))
+        return max(largest(self.force) / dual, largest(self.misfit) / primal), self.mu / (primal * self.level)
 
     def _model(self, w: Array, size: Array) -> Array:
         """D = (E'W^-2 E)^-1, as `blockwise` takes it."""
@@ -145,7 +148,9 @@ class _Method:
             dv = blockwise.apply_model(self.blocks, model, pull)
             right = self.force - MT @ dv
             if solve is None:
-                dx, solve = matrix.factor(np.ones(len(dv)), model, _DAMPING_UNIT * self.level, right)
+                dx, solve = matrix.factor(
+                    np.ones(len(dv)), model, _DAMPING_UNIT[len(matrix.apart) > 0] * self.level, right
+                )
             else:
                 dx = solve(right)
             dv += blockwise.apply_model(self.blocks, model, M @ dx)
@@ -176,10 +181,12 @@ def solve(
     if start is not None:
         method.move_toward(start)
     for done in range(_MOST_STEPS):  # noqa: B007
-        if (error := method.error()) < least:
+        residual, gap = method.errors()
+        # Newton's method mends a small residual at once, and needs a small gap to find the face.
+        if (error := max(residual * _RESIDUAL_SHARE ** (residual < _USABLE), gap)) < least:
             best = Point(method.x, method.v)
         least, idle = min(error, least), 0 if error < 0.9 * least else idle + 1
-        if least <= _GOAL or idle > (2 if least <= _USABLE else _MOST_IDLE):
+        if least <= _GOAL[program.C.polyhedral] or idle > (2 if least <= _USABLE else _MOST_IDLE):
             break
         if (matrix := matrix_at(method.x)) is None or not method.step(matrix):
             break

@@ -1,4 +1,7 @@
-"""The algebra of second-order cones, each with its axis first. A cone of one coordinate is a half-line."""
+"""The algebra of second-order cones, each with its axis first. A cone of one coordinate is a half-line.
+
+Half-lines are the many, so each function gives them a short cut.
+"""
 
 import numpy as np
 
@@ -26,6 +29,9 @@ def scaling(starts: Array, s: Array, z: Array) -> tuple[Array, Array]:
     w, size = np.empty(len(s)), np.empty(len(s))
     for cone in range(len(starts) - 1):
         first, last = starts[cone], starts[cone + 1]
+        if last - first == 1:
+            w[first], size[first] = 1.0, np.sqrt(s[first] / z[first])
+            continue
         of_s, of_z = np.sqrt(_determinant(s, first, last)), np.sqrt(_determinant(z, first, last))
         norm = np.sqrt(2 + 2 * (s[first] * z[first] + _tail(s, z, first, last)) / (of_s * of_z))
         for i in range(first, last):
@@ -36,9 +42,11 @@ def scaling(starts: Array, s: Array, z: Array) -> tuple[Array, Array]:
 @compiled
 def boost(starts: Array, w: Array, u: Array, sign: float) -> Array:
     """The boost times u, or with the sign -1 its inverse."""
-    found = np.empty(len(u))
+    found = u.copy()
     for cone in range(len(starts) - 1):
         first, last = starts[cone], starts[cone + 1]
+        if last - first == 1:
+            continue
         along = _tail(w, u, first, last)
         found[first], multiple = w[first] * u[first] + sign * along, sign * u[first] + along / (1 + w[first])
         for i in range(first + 1, last):
@@ -52,6 +60,9 @@ def centring(starts: Array, point: Array, ds: Array, dz: Array, mu: float) -> Ar
     u = np.empty(len(point))
     for cone in range(len(starts) - 1):
         first, last = starts[cone], starts[cone + 1]
+        if last - first == 1:
+            u[first] = (mu - ds[first] * dz[first]) / point[first]
+            continue
         for i in range(first + 1, last):
             u[i] = -ds[first] * dz[i] - dz[first] * ds[i]
         top = mu - ds[first] * dz[first] - _tail(ds, dz, first, last)
@@ -67,6 +78,9 @@ def urgency(starts: Array, point: Array, step: Array) -> float:
     worst = 0.0
     for cone in range(len(starts) - 1):
         first, last = starts[cone], starts[cone + 1]
+        if last - first == 1:
+            worst = max(worst, -step[first] / point[first])
+            continue
         size = np.sqrt(_determinant(point, first, last))
         height = (point[first] * step[first] - _tail(point, step, first, last)) / size
         multiple, squares = (height + step[first]) / (point[first] + size), 0.0

@@ -47,6 +47,11 @@ def minimize_parts(form: NormalForm, b: Array) -> Witness | None:
         if error.infeasible:
             return None
         raise ValueError(_EMPTY) from None
+    except ConvergenceError:
+        # A conic solver can miss infeasibility. The part of b in K's recession cone is its distance from the domain.
+        if largest(moreau(form, b, 0.0)[0]) > _NEAR_BOUNDARY * largest(b):
+            return None
+        raise
 
 
 def support(form: NormalForm, b: Array) -> float:

@@ -17,6 +17,8 @@ ROUND_OFF = 2e-15
 _MOST_DOUBLINGS = 200
 # L shrinks by the first factor after a step that met less than the second share of it.
 _LONGER, _TIMID = 0.9, 0.5
+# Up to this many entries, a copy of X for each lam costs less than it saves.
+_MOST_COPIED = 200_000
 # Anderson's memory.
 _MEMORY = 25
 
@@ -35,8 +37,20 @@ class ProxSteps:
         self.metric[self.count :] = loss.typical_curvature * loss.weights.sum() / self.L
         self._units = self.metric * self.objective.finite_units / self.objective.value_unit
 
+    @cached_property
+    def _columns(self) -> Array | None:
+        """A small dense X with its centres and intercept folded in, which spares each product Python's time."""
+        objective, design = self.objective, self.objective.design
+        if design.is_sparse or design.is_matrix_free or design.entries > _MOST_COPIED:
+            return None
+        return objective.feature_columns(np.arange(len(objective.norms)))
+
+    def _predictor(self, x: Array) -> Array:
+        columns = self._columns
+        return self.objective.predictor(x) if columns is None else columns.dot(x.reshape(columns.shape[1], -1))
+
     def _descent(self, x: Array, residual: Array) -> Array:
-        descent = self.objective.forces(residual).ravel()
+        descent = (self.objective.forces(residual) if self._columns is None else self._columns.T.dot(residual)).ravel()
         if self.objective.ridge:
             descent[: self.count] -= self.objective.ridge * x[: self.count]
         return descent
@@ -68,15 +82,16 @@ class ProxSteps:
     def with_momentum(self, x: Array, accelerated: bool) -> Iterator[tuple[Point, float]]:
         """Each iterate with its multiplier, and the size of its step. Momentum restarts when it points uphill."""
         objective, loss, count, metric = self.objective, self.objective.loss, self.count, self.metric
-        eta = objective.predictor(x)
+        eta = self._predictor(x)
         ahead, eta_ahead, momentum = x, eta, 1.0
         while True:
             descent = self._descent(ahead, residual := loss.residual(eta_ahead))
             for _ in range(_MOST_DOUBLINGS):
                 new = (point := self.step(ahead, descent, self.L)).x
-                move, eta_new = new - ahead, objective.predictor(new)
+                move, eta_new = new - ahead, self._predictor(new)
                 size = move @ (weighted := metric * move)
-                met = np.vdot(eta_new - eta_ahead, residual - loss.residual(eta_new))
+                change = eta_new - eta_ahead
+                met = np.vdot(change, loss.w * change if loss.is_quadratic else residual - loss.residual(eta_new))
                 met += objective.ridge and objective.ridge * move[:count] @ move[:count]
                 if met <= 1.001 * self.L * size or largest(move) <= ROUND_OFF / 2 * largest(new):
                     break
@@ -95,6 +110,6 @@ class ProxSteps:
         """The same for Anderson's iterates. On one face they act as a Krylov method."""
         anderson = Anderson(len(x), _MEMORY)
         while True:
-            found = self.step(x, self._descent(x, self.objective.residual(x)), self.L)
+            found = self.step(x, self._descent(x, self.objective.loss.residual(self._predictor(x))), self.L)
             yield found, self.size(move := found.x - x)
             x = anderson.next(x, move)

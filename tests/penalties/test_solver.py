@@ -126,3 +126,9 @@ with pytest.raises(ValueError, match="entries"):
 def test_the_conic_solver_never_aborts_the_interpreter():
     result = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("scale", [1, 99])
+def test_the_support_is_infinite_off_the_span_of_a_preimage(scale):
+    K = scale * pf.lasso(2).preimage(10 * np.array([[1, 0.2, 1], [0.3, 1, 1]]))
+    assert K.support([1, 0, 0]) == np.inf
