@@ -13,6 +13,7 @@ from polarfit.penalties.caching import cached_property
 from polarfit.penalties.labels import Labelled, categories, read
 from polarfit.problems.data.tables import check_rows
 from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
+from polarfit.problems.duality.risk_flows import least_tilted
 from polarfit.problems.duality.survival import cox_piece
 from polarfit.problems.losses.base import Epigraph, Loss
 from polarfit.problems.losses.cox_response import read_survival
@@ -228,6 +229,13 @@ class Cox(Loss):
             needs.append(flat[absent] == 0)
         value = (sets.masses @ sets.log_fractions - size * entropy) / unit
         return self.less_offset(value, residual, unit), needs
+
+    def feasible_residual(self, residual: Array) -> Array:
+        """No row expects fewer than 0 events. `conjugate_value` is -inf if a condition that joins the rows fails."""
+        return np.minimum(residual, self.events[:, None])
+
+    def conjugate_value(self, residual: Array) -> float:
+        return least_tilted(self, self.sets, self._curvature, residual)
 
     def recession(self, change: cp.Expression) -> Epigraph:
         edges, top = self.sets.edges, self._with_nodes(change[self.sets.rows, 0], "top")
