@@ -11,6 +11,10 @@ LONGEST_LIST = 12  # what a reader can take in at a glance
 _IN_TEXT = {character: "\\" + character for character in "#$%&_{}"}
 # These have no command that both LaTeX and notebooks know in text, so they are set as mathematics.
 _AS_MATH = {"\\": r"\backslash", "^": r"\hat{\ }", "~": r"{\sim}", "<": "{<}", ">": "{>}", "|": "{|}"}
+# pdflatex stops at these, which are common in the names of measurements.
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
+_AS_MATH |= {letter: "\\" + name for letter, name in zip("αβγδεζηθικλμνξπρστφχψω", _GREEK.split(), strict=True)}
+_AS_MATH |= {"Δ": r"\Delta", "Σ": r"\Sigma", "Ω": r"\Omega", "≤": r"{\le}", "≥": r"{\ge}"}
 
 
 def brief(value: Any) -> str:

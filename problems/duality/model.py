@@ -9,6 +9,7 @@ from polarfit.penalties.sets import access
 from polarfit.penalties.sets.structure import Chain
 from polarfit.penalties.sets.symbolic import notation as nt
 from polarfit.penalties.sets.symbolic.formula import (
+    ITSELF,
     ONE,
     ZERO,
     Formula,
@@ -25,6 +26,7 @@ from polarfit.problems.duality.loss_symbols import LossSymbols
 from polarfit.problems.specification import Specification
 
 LAM = Symbol("lam", r"\lambda")
+_FACTORED = Notation("Q = {0}'{0}", r"Q = {0}^\top {0}", "")
 _AVERAGE = Notation("mean({0})", r"\operatorname{{mean}}({0})", "np.mean({0})")
 
 
@@ -144,7 +146,7 @@ class Model:
         program, board = self.problem.program, self.board
         if program.ridge_matrix is not None:
             root = program.ridge_matrix.root
-            step = Linear(root, "R", say("a root of the ridge matrix {}", nt.shown("Q = R'R", r"Q = R^\top R")))
+            step = Linear(root, "R", say("a root of the ridge matrix {}", _FACTORED(ITSELF)))
             copy, q = board.variable("z", root.shape[0]), board.variable("q", root.shape[0])
             cost, gain = 0.5 * nt.squared_norm(copy), -0.5 * nt.squared_norm(q)
             self.further.append(

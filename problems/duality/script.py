@@ -13,7 +13,8 @@ _WIDTH = 100
 
 def _code(formula: Formula) -> str:
     """Python's own printer drops the parentheses that only the display needs."""
-    return ast.unparse(ast.parse(f"[{formula.show('code')}]"))[1:-1].replace("'", '"')
+    code = ast.unparse(ast.parse(f"[{formula.show('code')}]"))[1:-1]
+    return code.replace("'", '"').replace(" + -", " - ")
 
 
 def _comment(text: str, indent: str = "") -> list[str]:

@@ -26,6 +26,7 @@ from polarfit.penalties.sets.symbolic.layout import (
     written_penalty,
     written_set,
 )
+from polarfit.penalties.sets.symbolic.pieces import PARTIAL_SUMS
 from polarfit.problems.duality.model import LAM, Model, Optimization, Part
 
 _K, _L, _EQUALS = nt.shown("K"), nt.shown("L"), nt.shown("=")
@@ -51,6 +52,16 @@ def _stated(action: str, problem: Optimization) -> Display:
 def _is_projection(model: Model) -> bool:
     plain = not (model.at.is_weighted or model.further or model.gains)
     return model.problem.loss.is_quadratic and plain
+
+
+def _without_residual(model: Model) -> tuple[Formula, Optimization] | None:
+    """Where a projection's constraints give r outright: that formula, and the least squares problem that is left."""
+    at, needs = model.at, model.dual.constraints
+    link = next((need for need in needs if need.notation == nt.equal and need.arguments[0] is at.r), None)
+    if link is None or not _is_projection(model) or not variables_in([residual := link.arguments[1]]):
+        return None
+    rest = [need.replaced({at.r: residual}) for need in needs if need is not link]
+    return residual, Optimization(0.5 * nt.squared_norm(at.y - residual), rest)
 
 
 def _notation(model: Model) -> list[Block]:
@@ -174,6 +185,9 @@ def dual(model: Model) -> list[Block]:
         found.append(say("So {} is the projection of {} on the set of feasible residuals.", model.at.r, model.at.y))
         if model.X and model.penalized is model.b and not model.centring:
             found.append(say("In terms of {}, it minimizes {} over {} within the row space of {}.", *_ROW_SPACE))
+    if reduced := _without_residual(model):
+        lead = say("Putting in {} and dropping the constant leaves:", nt.equal(model.at.r, reduced[0]))
+        found += [lead, _stated("minimize", reduced[1])]
     if model.loss.definitions:
         mean = model.loss.definitions[0].arguments[0]
         found.append(say("Here {} stands for a fitted value, and {}.", mean, nt.shown("0 log(0) = 0", r"0 \log 0 = 0")))
@@ -192,13 +206,17 @@ def recovery(model: Model) -> list[Block]:
     if model.problem.program.ridge:
         ridge = model.further[-1]
         return [*found, say("The ridge gives the coefficients outright, by {}.", *ridge.at_argument(ridge.tight))]
-    if model.X is None and model.b0 is ZERO:
-        return [*found, say("Then {} gives the coefficients.", fit)]
-    rest = (
-        "Then solve {} for the coefficients. If that has many solutions, take one that meets the conditions of "
-        "the next step: a dual constraint that is slack forces its part of the coefficients to 0."
-    )
-    return [*found, say(rest, fit)]
+    if not model.problem.loss.is_strictly_convex or model.absent or not model.loss.recovery:
+        opening = "That can leave {1} partly open. Take coefficients with {0} that also meet the"
+    elif model.X is None and model.b0 is ZERO:
+        found.append(say("Then {} gives the coefficients.", fit))
+        if reduced := _without_residual(model):
+            found.append(display(nt.equal(model.b, at.y - reduced[0])))
+        return found
+    else:
+        opening = "Then solve {0} for the coefficients. If that has many solutions, take one that meets the"
+    slack = "conditions of the next step: a dual constraint that is slack forces its term of the penalty to 0."
+    return [*found, say(f"{opening} {slack}", fit, at.eta)]
 
 
 def conditions(model: Model) -> list[Block]:
@@ -224,17 +242,23 @@ def conditions(model: Model) -> list[Block]:
 def lambda_max(model: Model) -> list[Block]:
     if model.problem.program.form.C.conic:
         return [say("{} is a cone, so {} has no effect, and {}.", _K, LAM, nt.equal(_LAMBDA_MAX, 0))]
+    computed = say("No closed form is known here, and {} computes it.", nt.label("problem.lambda_max()"))
+    if model.problem.constraints is not None:  # they may rule out every fit whose penalty is 0
+        return [say("{} is the least {} past which the solution stops changing.", _LAMBDA_MAX, LAM), computed]
     is_norm, r0 = model.penalty.is_norm, Symbol("r0", "{r_0}")
     penalty = _SUPPORT(model.penalized) if model.penalty.domain else model.penalty.value
     null = nt.equal(model.penalized if is_norm else penalty, 0)
     opening = say("{} is the least {} at which a solution has {}.", _LAMBDA_MAX, LAM, null)
     known = model.null_residual
     if (formula := model.lambda_max(known or r0)) is None:
-        return [opening, say("No closed form is known here, and {} computes it.", nt.label("problem.lambda_max()"))]
+        return [opening, computed]
     residual = say(
         "The best such fit has the residual {}. It is the solution once that is feasible for the dual:", known or r0
     )
-    return [opening, residual, display(nt.equal(_LAMBDA_MAX, formula))]
+    found: list[Block] = [opening, residual, display(nt.equal(_LAMBDA_MAX, formula))]
+    if formula.uses(PARTIAL_SUMS):
+        found.append(say("{} holds the partial sums of {}, without the total.", PARTIAL_SUMS(v := nt.shown("v")), v))
+    return found
 
 
 STEPS = {

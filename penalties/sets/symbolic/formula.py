@@ -75,6 +75,9 @@ class Formula:
         for part in self.arguments:
             yield from part.leaves()
 
+    def uses(self, notation: Notation) -> bool:
+        return self.notation == notation or any(part.uses(notation) for part in self.arguments)
+
     def __add__(self, other: Any) -> Formula:
         return added([self, other])
 
@@ -203,6 +206,15 @@ def say(words: str, *formulas: Formula) -> Sentence:
     return Sentence(words, formulas)
 
 
+class _Itself(Formula):
+    def __reduce__(self) -> str:
+        return "ITSELF"
+
+
+# In the meaning of a symbol, this stands for the symbol, whose name depends on what else is on the board.
+ITSELF = _Itself(Notation("it", "it", ""))
+
+
 class Symbol(Formula):
     """A name. A variable has a `declaration` in CVXPY, and data have a `value`."""
 
@@ -215,7 +227,10 @@ class Symbol(Formula):
         declaration: str | None = None,
     ) -> None:
         super().__init__(Notation(name, latex or name, name))
-        self.name, self.meaning, self.value, self.declaration = name, meaning, value, declaration
+        self.name, self.value, self.declaration, self.meaning = name, value, declaration, meaning
+        if meaning is not None:
+            named = {ITSELF: Formula(self.notation)}
+            self.meaning = say(meaning.words, *(formula.replaced(named) for formula in meaning.formulas))
 
 
 def symbols_in(formulas: Iterable[Formula]) -> list[Symbol]:

@@ -134,7 +134,10 @@ class Index(NamedTuple):
         return self._over("max", x)
 
     def each(self, relation: Formula) -> Formula:
-        return self._written("{0}  for each #", r"{0} \quad \text{{for each }} #", "{0}", RELATION, relation)
+        # Of several subscripts the first is the row, to which alone the subset applies.
+        rest = "".join(f", {letter}" for letter in self.letter[1:])
+        text, latex = "{0}  for each #" + rest, r"{0} \quad \text{{for each }} #" + rest
+        return self._replace(letter=self.letter[0])._written(text, latex, "{0}", RELATION, relation)
 
     def where(self, relation: Formula, guard: Formula) -> Formula:
         found = wherever(relation, guard)

@@ -138,7 +138,7 @@ class Picking(NamedTuple):
         return nt.spread(x, self.dim, board.indices(self.indices))
 
 
-_PARTIAL_SUMS = Notation("cumsum({0})", r"\operatorname{{cumsum}}({0})", "cp.cumsum({0})[:-1]")
+PARTIAL_SUMS = Notation("cumsum({0})", r"\operatorname{{cumsum}}({0})", "cp.cumsum({0})[:-1]")
 
 
 def _first_differences(dim: int) -> Matrix:
@@ -163,10 +163,7 @@ class Linear(NamedTuple):
         """The v whose image under the adjoint is u, if there can be only one."""
         D = self.matrix.T if self.transposed else self.matrix
         if D.shape[0] == D.shape[1] - 1 and not (sparse.csr_array(D) != _first_differences(D.shape[1])).nnz:
-            board.remark(
-                say("{} holds the partial sums of {}, without the total.", _PARTIAL_SUMS(v := nt.shown("v")), v)
-            )
-            return -_PARTIAL_SUMS(u)
+            return -PARTIAL_SUMS(u)
         is_small = D.shape[0] * D.shape[1] <= _CHEAP_RANK
         evident = independent_rows(sparse.csr_array(D))
         if not (evident or (is_small and np.linalg.matrix_rank(dense(D)) == D.shape[0])):

@@ -141,6 +141,8 @@ def _atom(node: Any, parts: list[Formula]) -> Formula:
             return _call("sum_largest", [first, node.k])
         case cp.cumsum():
             return _call("cumsum", parts, "" if is_vector else f", axis={node.axis}")
+        case cp.reshape() if is_vector and node.ndim == 1:
+            return first
         case cp.reshape():
             return _call("reshape", parts, f", {tuple(map(int, node.shape))}, order={node.order!r}")
         case transpose() if node.ndim == 2 and node.axes is None:
