@@ -17,7 +17,7 @@ from polarfit.penalties.sets.atoms import Ball, Box, Orthant
 from polarfit.penalties.sets.by_name import Along, by_name, per_term
 from polarfit.penalties.sets.display import brief
 from polarfit.penalties.sets.symbolic import simple_sets
-from polarfit.penalties.sets.symbolic.formula import say
+from polarfit.penalties.sets.symbolic.formula import ITSELF, Notation, say
 from polarfit.penalties.sets.symbolic.pieces import Linear, Term
 
 
@@ -43,6 +43,7 @@ class Ellipsoid(Named):
         if Q.shape[0] != Q.shape[1]:
             raise ValueError("Q must be a symmetric matrix; for the image of the unit ball write M @ Ball(dim)")
         root = semidefinite_root(Q, "Q").factor
+        factored = Notation("Q = {0} {0}'", r"Q = {0} {0}^\top", "")(ITSELF)
         meaning = say("a root of the matrix {} of the ellipsoid", factored)
         super().__init__(root @ Ball(root.shape[1]), "Ellipsoid", [brief(Q)], meaning)
 
