@@ -5,6 +5,7 @@ the problem built anew. A cell that passes the cap prints as "cap", and one that
 """
 
 import argparse
+import math
 import signal
 import time
 import warnings
@@ -36,7 +37,7 @@ PENALTIES = {
     "zero_sum": lambda p: pf.lasso(p) + pf.Subspace(np.ones((p, 1))),
     "sparse_fused": lambda p: pf.lasso(p) + pf.fused_lasso(p),
     "sparse_trend": lambda p: pf.lasso(p) + pf.trend_filter(p),
-    "sparse_grid": lambda p: pf.lasso(p) + pf.total_variation((p // min(WIDTH, p // 4), min(WIDTH, p // 4))),
+    "sparse_grid": lambda p: pf.lasso(p) + pf.total_variation((p // math.gcd(p, WIDTH), math.gcd(p, WIDTH))),
 }
 
 

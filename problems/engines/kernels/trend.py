@@ -92,17 +92,19 @@ def add_knots(t: Array, y: Array, w: Array, lam: float, x: Array, v: Array, sign
     for k in range(count - 1):
         left, right = nodes[k], nodes[k + 1]
         width = t[right] - t[left]
-        slope, shear, moment, start = (target[k + 1] - target[k]) / width, 0.0, 0.0, v[left]
+        slope, shear, moment = (target[k + 1] - target[k]) / width, 0.0, 0.0
         x[left] = target[k]
         # The multiplier is the double sum of the residuals, tilted to meet its value at the next knot.
-        for i in range(left + 1, right):
-            moment += shear * (t[i] - t[i - 1])
+        # It is tiny near the ends of the signal, so the last stretch is summed from the right, to keep its digits.
+        near, far, step = (right, left, -1) if 0 < k == count - 2 else (left, right, 1)
+        for i in range(near + step, far, step):
+            moment += shear * abs(t[i] - t[i - step])
             x[i], v[i] = target[k] + slope * (t[i] - t[left]), moment
             shear += w[i] * (y[i] - x[i])
-        tilt = (v[right] - start - moment - shear * (t[right] - t[right - 1])) / width
+        tilt = (v[far] - v[near] - moment - shear * abs(t[far] - t[far - step])) / width
         peak, where = lam * _PAST_BOUND, -1
         for i in range(left + 1, right):
-            v[i] += start + tilt * (t[i] - t[left])
+            v[i] += v[near] + tilt * abs(t[i] - t[near])
             if abs(v[i]) > peak:
                 peak, where = abs(v[i]), i
         if where >= 0:
