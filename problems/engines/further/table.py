@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from polarfit.problems.engines import driver, general, null_model, table
+from polarfit.problems.engines import driver, general, null_model, substituted, table
 from polarfit.problems.engines.base import Candidate, Engine, Task
-from polarfit.problems.engines.further import limit, matrix_free, reductions
+from polarfit.problems.engines.further import dense_newton, differences, limit, matrix_free, reductions
 from polarfit.problems.program import Program
 from polarfit.problems.solution import Solution
 
@@ -19,6 +19,8 @@ from polarfit.problems.solution import Solution
 MOST_MEMBERS = 2500
 # With a sparse X, it wins already when this many variables have no kink of their own, and so must all be free.
 MOST_LOOSE = 300
+# Up to this many variables and rows, a dense Newton step is quicker than a sparse one.
+MOST_DENSE_NEWTON = 250
 # Huber's loss is taken as least squares with a shift for each of at most this many observations.
 MOST_SHIFTS = 1000
 
@@ -40,10 +42,27 @@ def _takes_kinks(task: Task) -> bool:
     return loose <= MOST_LOOSE or (not program.design.is_sparse and loose <= min(program.n, MOST_MEMBERS // 2))
 
 
+def _takes_differences(task: Task) -> bool:
+    """A ridge or a constraint on b would be a dense one on the differences."""
+    program = task.program
+    if program.loss.is_smooth or program.constraints or task.ridges.any() or program.ridge_matrix or not task.lam:
+        return False
+    form, loss = program.form, program.further[0].form
+    sized = table.SMALL < program.p <= table.MOST_DENSE_BASIS and program.n * program.p <= table.MOST_DENSE_BASIS**2
+    boxes = form.box is not None and form.C.holds_origin and loss.box is not None and not loss.hidden
+    return sized and boxes and program.loss.outputs == 1 and differences.last_columns(form) is not None
+
+
 def _kinks(task: Task) -> Iterator[Candidate]:
     from polarfit.problems.engines.further import kinks  # Numba is slow to import
 
     return kinks.points(task, MOST_MEMBERS, _is_wide_huber(task.program))
+
+
+def _takes_dense_newton(task: Task) -> bool:
+    program = task.program
+    curved = program.loss.is_smooth or program.loss.is_root_of_squares
+    return bool(curved and task.lam and sum(program.scaled.M.shape) <= MOST_DENSE_NEWTON)
 
 
 def _takes_stacked(task: Task) -> bool:
@@ -60,12 +79,20 @@ def _takes_square_root(task: Task) -> bool:
 
 
 KINKS = Engine("kinks", _takes_kinks, _kinks, exact=True)
+DIFFERENCES = Engine(
+    "differences",
+    _takes_differences,
+    partial(substituted.points, engines=[KINKS], find=differences.by_differences),
+    exact=True,
+)
 LIMIT = Engine("limit", limit.applies, limit.points, exact=True)
 ENGINES = (
     LIMIT,
     Engine("stacked", _takes_stacked, reductions.stacked, exact=True),
     Engine("square_root", _takes_square_root, reductions.square_root, exact=True),
+    DIFFERENCES,
     KINKS,
+    Engine("dense_newton", _takes_dense_newton, dense_newton.points),
     table.BARRIER,
     Engine("newton", lambda _: True, partial(general.previous, persist_from=table.COSTLY_CONIC)),
     table.CONIC,
@@ -98,13 +125,23 @@ def last_resort(program: Program) -> Engine:
     return MATRIX_FREE[-1] if program.is_matrix_free else table.CONIC
 
 
+def _remembering(engine: Engine, memory: dict[Any, Any], task: Task) -> Iterator[Candidate]:
+    return engine.points(task._replace(memory=memory))
+
+
 def lambda_max(program: Program) -> float:
     if not program.further:
         return null_model.lambda_max(program)
     if program.known_lambda_max is None:
+        memory: dict[Any, Any] = {}
+        # The pivots can go on from any lam to any other, so they keep their state throughout the search.
+        engines = [
+            row._replace(points=partial(_remembering, row, memory)) if row in (KINKS, DIFFERENCES) else row
+            for row in engines_for(program, "auto", {})
+        ]
 
         def solve(lam: float) -> Solution:
-            return next(driver.solve(program, np.array([lam]), engines_for(program, "auto", {}), {}))
+            return next(driver.solve(program, np.array([lam]), engines, {}))
 
         top, program.known_limit = limit.find_limit(program, solve)
         program.known_lambda_max = top
