@@ -81,8 +81,9 @@ class _WorkingSet:
 
     def move_to(self, program: LinearProgram) -> None:
         """Take another floor and ceiling. The basis stays dual feasible, so the dual simplex method goes on from it."""
-        self.program, places = program, np.arange(len(self.rows), dtype=np.int32)
-        self.highs.changeRowsBounds(len(places), places, program.floor[self.rows], program.ceiling[self.rows])
+        self.program = program
+        for place, row in enumerate(self.rows):
+            self.highs.changeRowBounds(place, program.floor[row], program.ceiling[row])
 
     def spread(self, parts: Array, duals: Array) -> tuple[Array, Array]:
         """b and the multiplier of every row, from those of the working set."""

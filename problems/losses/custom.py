@@ -197,8 +197,7 @@ class SmoothCustom(Custom):
     def _jet(self, predictor: Array) -> list[Array]:
         """The weighted terms and their derivatives, at a predictor that includes the offset."""
         with np.errstate(over="ignore", invalid="ignore"):
-            parts = self.formula.at(predictor[:, 0])
-            parts = [self.weights * part for part in parts]
+            parts = [self.weights * part for part in self.formula.at(predictor[:, 0])]
         return [(part if self.weights.all() else np.where(self.weights > 0, part, 0.0))[:, None] for part in parts]
 
     @property

@@ -36,6 +36,8 @@ _ON_KINK = 1e-11
 # A fit that still changes this many decades above the natural lam only approaches its limit. On a polyhedron the limit
 # is always reached, so the search goes further.
 _CURVED_DECADES, _POLYHEDRAL_DECADES = 6, 14
+# The last so many of the curved decades are done without, if they cannot be certified.
+_SWAMPED_DECADES = 2
 # An upper bound counts as lambda_max if the fit has moved this far below it. Bisection goes to the second width.
 _JUST_BELOW, _NARROWEST = 1e-6, 1e-9
 # Dinkelbach's iteration converges faster than linearly, so this many steps are never needed.
@@ -135,10 +137,15 @@ class _Search:
 
     def limit(self) -> _Fit | None:
         """A fit past lambda_max, or None if there is none."""
-        program, last = self.program, None
+        program, last, settled = self.program, None, False
         polyhedral = program.form.C.polyhedral and (not self.least or program.scaled.C.polyhedral)
         for power in range(self.span + (_POLYHEDRAL_DECADES if polyhedral else _CURVED_DECADES)):
-            fit = self.fit(4 * self.natural * 10.0**power)
+            try:
+                fit = self.fit(4 * self.natural * 10.0**power)
+            except ConvergenceError:  # so far out, the penalty swamps the digits of the loss
+                if polyhedral or power < self.span + _CURVED_DECADES - _SWAMPED_DECADES:
+                    raise
+                break
             own = fit.witness.t[: program.form.C.dim]
             if not self.least and (not fit.penalty or largest(own) <= _ON_KINK):
                 return fit
