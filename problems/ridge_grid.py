@@ -12,8 +12,10 @@ _HEAVIEST_RIDGE, _LIGHTEST_RIDGE = 100.0, 1e-4
 
 def default_lams(problem: Any, ridge_ratio: float, count: int = 100) -> Array:
     """The problem's grid or, if lam acts only through the ridge, one from a fit near 0 to one near no ridge."""
-    if not ridge_ratio or problem.lambda_max():
+    if problem.lambda_max():
         return problem.grid(count)
+    if not ridge_ratio:
+        raise ValueError("lambda_max is 0, so there is no default grid; pass lams, or ridge_ratio=1 for a ridge path")
     program = problem.program
     curvatures = program.loss.typical_curvature * program.design.norms**2
     if not curvatures.any():

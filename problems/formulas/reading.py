@@ -156,7 +156,13 @@ def _with_constant(right: list[Term], loss: Loss, intercept: Any) -> bool:
 
 def _users_set(K: Any, columns: pd.Index) -> Any:
     if isinstance(K, ByName) and K._naming is not None and K.dim < len(columns):
-        return K._naming.bind(K, columns)  # it counted each term as one column
+        try:
+            return K._naming.bind(K, columns)  # it counted each term as one column
+        except ValueError as error:
+            raise ValueError(
+                f"{K!r} does not suit the formula's {len(columns)} columns: {error}. K may also be a function of "
+                "their number, or a dict of weights for the terms"
+            ) from error
     K = K(len(columns)) if callable(K) else K
     if isinstance(K, ConvexSet) and K.dim % len(columns):
         raise ValueError(
@@ -182,6 +188,8 @@ def from_formula(build: Callable[..., P], formula: str, data: Any, K: Any, optio
     has_constant = _with_constant(right, loss, options.get("intercept"))
     kinds = _kinds(table, [*(factor for term in terms for factor in term), *offsets, *strata], context)
     y = _response(left, table, context)
+    if y.ndim == 1 and kind_of(y) == "level" and loss.is_location:
+        raise TypeError(f'the response {y.name!r} holds text or categories; pass loss="logistic" or "multinomial"')
     recipe = Recipe(formula, (*[_CONSTANT] * has_constant, *terms), kinds, offsets, strata, context)
     recipe, X, members = _learn(recipe, table)
     if "sample_weight" in named:

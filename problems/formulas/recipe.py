@@ -36,7 +36,12 @@ def formula_errors() -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
-    except (FormulaicError, SyntaxError) as error:
+    except SyntaxError as error:
+        raise ValueError(
+            f"the formula cannot be evaluated: {error.msg} in {(error.text or '').strip()!r}. Inside a call, write a "
+            "column whose name is a Python keyword as Q('class')"
+        ) from error
+    except FormulaicError as error:
         raise ValueError(f"the formula cannot be evaluated: {error}") from error
 
 

@@ -129,6 +129,8 @@ def test_weights_of_terms():
         ("y ~ age", DATA.assign(age=pd.to_datetime(DATA.age, unit="D")), "column 'age' has type datetime"),
         ("age + site", DATA, "response ~ terms"),
         ("y ~ age +", DATA, "cannot be evaluated"),
+        ("site ~ age", DATA, 'pass loss="logistic"'),
+        ("y ~ C(`class`)", DATA.rename(columns={"site": "class"}), r"Q\('class'\)"),
         ("y ~ 1", DATA, "no columns"),
         ("y ~ age + strata(site)", DATA, "needs the Cox loss"),
         ("Surv(time, status) ~ age", DATA, "values 0, 2"),
