@@ -267,7 +267,7 @@ def cox(ties: str = "breslow", strata: Any = None) -> Cox:
     >>> import polarfit as pf
     >>> y = [[1, 1], [1, 1], [2, 1], [3, 0]]
     >>> pf.Problem([[1], [0], [1], [0]], y, pf.lasso(1), cox("efron")).solve(0).coef.round(4)
-    array([0.8814])
+    array([0.6931])
     """
     if not isinstance(ties, str) or ties not in ("breslow", "efron"):
         raise ValueError(f'ties must be "breslow" or "efron", not {ties!r}')
