@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from scipy import linalg
-from scipy.optimize import root
 from scipy.special import expit
 
 import polarfit as pf
@@ -159,6 +158,16 @@ def likelihood_problem(loss, X, eta, rng):
     return pf.Problem(X, y, pf.lasso(X.shape[1]), loss, intercept=loss != "cox")
 
 
+def best_fit(loss, columns, eta):
+    """The maximum likelihood fit to the mean of y, by Newton's method."""
+    mean, coef = np.exp if loss == "poisson" else expit, np.linalg.lstsq(columns, eta)[0]
+    for _ in range(8):
+        fitted = mean(columns @ coef)
+        variance = fitted if loss == "poisson" else fitted * (1 - fitted)
+        coef += np.linalg.solve(columns.T * variance @ columns, (mean(eta) - fitted) @ columns)
+    return coef
+
+
 def asymptotic(loss, X, eta, rng, ridge=0.0):
     """For the Cox loss, the target is known only where the selected model holds the signals."""
     spread = np.sqrt(len(X) * {"logistic": 0.25, "poisson": 1, "cox": 0.5}[loss])
@@ -173,9 +182,7 @@ def asymptotic(loss, X, eta, rng, ridge=0.0):
         return NOTHING
     if loss == "cox":
         return judged(table, np.linalg.lstsq(X[:, active], eta)[0][active == j][0])
-    mean, columns = np.exp if loss == "poisson" else expit, np.c_[X[:, active], np.ones(len(X))]
-    best = root(lambda b: (mean(columns @ b) - mean(eta)) @ columns, np.linalg.lstsq(columns, eta)[0])
-    return judged(table, best.x[:-1][active == j][0])
+    return judged(table, best_fit(loss, np.c_[X[:, active], np.ones(len(X))], eta)[:-1][active == j][0])
 
 
 def first_knot(loss, X, eta, rng):
@@ -190,7 +197,7 @@ def split(loss, X, eta, rng):
 LIKELIHOOD = {
     f"{name}, {loss}": (partial(method, loss), draws)
     for name, method, draws in [
-        ("interval", asymptotic, 400),
+        ("interval", asymptotic, 300),
         ("covariance", first_knot, 300),
         ("multi split", split, 150),
     ]
@@ -204,7 +211,7 @@ def after_selection(method, design_name, draws=None):
     X, beta = design(design_name), [2, -1]
     if method in LIKELIHOOD:
         X = design(design_name, (300, P), (200, 240))
-        X, beta = X * np.sqrt(len(X)), [0.6, -0.4]
+        X, beta = X * np.sqrt(len(X)), [0.6, -0.4] / np.linalg.norm(X[:, :2], axis=0)
     null = np.array([job(X, np.zeros(len(X)), rng) for _ in range(draws or usual)], dtype=float)
     null = null[~np.isnan(null[:, 0])]
     size = mean_and_error(null[:, 0] < 0.05)

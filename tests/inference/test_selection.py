@@ -78,6 +78,14 @@ def test_a_sample_of_the_calibration(method, design, expected):
     assert abs(rate - expected) < 3 * np.sqrt(expected * (1 - expected) / 400)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["fused, jumps, model alone", "fission, adaptive and tuned", "interval, logistic"])
+def test_a_sample_of_the_calibration_after_selection(method):
+    (size, _), (coverage, _), _ = CALIBRATION["after_selection"](method, "correlated", 150)
+    assert size < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 100)
+    assert abs(coverage - 0.9) < 3 * np.sqrt(0.9 * 0.1 / 100)
+
+
 def test_spacing_on_orthonormal_columns():
     knots = np.array([np.inf, 3, 2, 0.5, 0])
     tails = stats.norm.sf(knots / 2)

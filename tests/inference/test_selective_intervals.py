@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse, stats
+from scipy.sparse.linalg import aslinearoperator
 from selection_oracle import check_row, sorted_ties, stretches, upper_tail, zeros_of
 
 import polarfit as pf
@@ -50,7 +51,7 @@ def check_last_row(problem, rule, condition="signs"):
         pytest.param(name, *options, marks=() if (name, *options) in QUICK else pytest.mark.slow)
         for name in SETS
         for options in [(0, "signs"), (0.3, "signs"), (0.3, "model")]
-        if name not in ("exclusive", "graph", "latent") or options == (0, "signs")
+        if name in ("lasso", "group", "trend", "sparse fused", "slope") or options == (0.3, "signs")
     ],
 )
 def test_against_brute_force(name, ridge, condition):
@@ -234,6 +235,7 @@ def test_every_table_says_what_it_covers():
         ({"K": pf.nuclear_norm((3, 2))}, {}, "fission_intervals"),
         ({"loss": pf.quantile(0.5)}, {}, "quantile"),
         ({"loss": pf.huber(1)}, {}, "huber"),
+        ({"X": aslinearoperator(X)}, {}, "selective_intervals is not available with a LinearOperator"),
         ({"rows": np.arange(12)}, {"sigma": None}, "only 6 residual.*pass sigma"),
         ({"rows": np.arange(5)}, {"sigma": None}, "pass sigma"),
         ({}, {"condition": "all"}, "condition"),
