@@ -24,6 +24,8 @@ _SETTLED = TOLERANCE / 10
 _LENGTHS, _LEAST_DAMPING = 0.5 ** np.arange(30), 1e-8
 # Late entry fills in the factors. Up to this many sums, one factorization still takes under a tenth of a second.
 _MOST_FACTORED = 2500
+# Conjugate gradients would end in one iteration for each row, but round-off can make it this many.
+_SWEEPS = 10
 
 
 def _shared_out(sets: RiskSets, wanted: Array) -> Array:
@@ -68,8 +70,8 @@ def _factored_step(sets: RiskSets, shares: Array, strengths: Array, descent: Arr
     return step
 
 
-def _iterated_step(sets: RiskSets, shares: Array, strengths: Array, descent: Array) -> tuple[Array, bool]:
-    """Newton's step by conjugate gradients, and whether they reached it."""
+def _iterated_step(sets: RiskSets, shares: Array, strengths: Array, descent: Array, most: int) -> tuple[Array, bool]:
+    """Newton's step by at `most` so many conjugate gradients, and whether they reached it."""
     from polarfit.problems.losses import cox_kernels
 
     size, graph = len(descent), (sets.left, sets.right, shares, strengths, sets.rows)
@@ -77,7 +79,7 @@ def _iterated_step(sets: RiskSets, shares: Array, strengths: Array, descent: Arr
     masses = np.bincount(np.r_[sets.left, sets.right], np.tile(strengths, 2), len(sets.node_masses))
     diagonal = np.ones(size)
     diagonal[sets.rows] = cox_kernels.flows(sets.left, sets.right, shares**2, masses)[: len(sets.rows)]
-    step, unfinished = cg(hessian, descent[:, 0], rtol=1e-2, maxiter=_STEPS, M=sparse.diags_array(1 / diagonal))
+    step, unfinished = cg(hessian, descent[:, 0], rtol=1e-2, maxiter=most, M=sparse.diags_array(1 / diagonal))
     return step[:, None], not unfinished
 
 
@@ -91,19 +93,24 @@ def least_tilted(loss: Loss, sets: RiskSets, curvature: Callable[[Array], tuple[
     value, reach = loss.value(eta) + float(np.sum(near * eta)), 1.0
     strata, first = sets.stages.strata, sets.stages.first[sets.rows]
     factors = len(sets.left) <= _MOST_FACTORED or (first == np.searchsorted(strata, strata[first])).all()
+    most = _STEPS
     for _ in range(_STEPS):
         descent, (shares, strengths) = loss.residual(eta) - near, curvature(eta)
         if largest(descent) <= ROUND_OFF * largest(loss.weights):
             return value
         # Far rows may have to part by thousands, so the damping is on the gaps within sums and not on eta.
         system = sets, shares, strengths + largest(descent) / reach, descent
-        step, exact = (_factored_step(*system), True) if factors else _iterated_step(*system)
-        if exact and np.sum(step * descent) <= _SETTLED * sets.deaths.sum() and reach >= 1:
+        step, exact = (_factored_step(*system), True) if factors else _iterated_step(*system, most)
+        if not exact:  # such a step understates what is left, and a run of them only crawls
+            most = min(2 * most, _SWEEPS * len(r))
+        elif reach >= 1 and np.sum(step * descent) <= _SETTLED * sets.deaths.sum():
             return value
         for length in _LENGTHS:
             trial = eta + length * step
             if (lower := loss.value(trial) + float(np.sum(near * trial))) < value:
                 eta, value = trial, lower
                 break
+        else:
+            break
         reach = min(4 * reach * length, 1 / _LEAST_DAMPING)
     raise ConvergenceError("the conjugate of the Cox loss could not be certified at this residual")

@@ -20,7 +20,7 @@ def survival(kind, n):
     return pf.Problem(X, y, pf.lasso(2), "cox"), time
 
 
-@pytest.mark.parametrize(("kind", "n"), [("plain", 3000), ("efron", 2000), ("late", 150)])
+@pytest.mark.parametrize(("kind", "n"), [("plain", 3000), ("efron", 2000), ("late", 150), ("late", 1000)])
 def test_a_steep_predictor_attains_the_conjugate_at_its_own_residual(kind, n):
     problem, time = survival(kind, n)
     eta = -2.0 * np.argsort(np.argsort(time))[:, None]
