@@ -32,16 +32,16 @@ from polarfit.penalties.sets.by_name import Along, ByName, by_name, is_named, pe
 from polarfit.penalties.sets.decompositions import FromLowered
 from polarfit.penalties.sets.display import brief
 from polarfit.penalties.sets.structure import Chain, CurvedTrend, LinearTrend, Structure
-from polarfit.penalties.sets.symbolic.formula import say
-from polarfit.penalties.sets.symbolic.notation import shown
+from polarfit.penalties.sets.symbolic.formula import ITSELF, Notation, say
+from polarfit.penalties.sets.symbolic.notation import adjoint, shown
 from polarfit.penalties.sets.symbolic.pieces import Term
 
 _FIRST_DIFFERENCES = say(
     "the first differences, {}. For any {}, with 0 beyond its ends, {}. So {} sums to 0, and its partial sums are {}",
-    shown("(D b)_j = b_{j+1} - b_j"),
+    Notation("({0} b)_j = b_{{j+1}} - b_j", "({0} b)_j = b_{{j+1}} - b_j", "")(ITSELF),
     shown("v"),
-    shown("(D'v)_j = v_{j-1} - v_j", r"(D^\top v)_j = v_{j-1} - v_j"),
-    shown("D'v", r"D^\top v"),
+    Notation("({0}'v)_j = v_{{j-1}} - v_j", r"({0}^\top v)_j = v_{{j-1}} - v_j", "")(ITSELF),
+    adjoint(ITSELF, shown("v")),
     shown("-v"),
 )
 _PIXELS = say("the differences of neighbouring pixels")

@@ -209,10 +209,9 @@ def recovery(model: Model) -> list[Block]:
     if not model.problem.loss.is_strictly_convex or model.absent or not model.loss.recovery:
         opening = "That can leave {1} partly open. Take coefficients with {0} that also meet the"
     elif model.X is None and model.b0 is ZERO:
-        found.append(say("Then {} gives the coefficients.", fit))
         if reduced := _without_residual(model):
-            found.append(display(nt.equal(model.b, at.y - reduced[0])))
-        return found
+            fit = nt.equal(model.b, at.y - reduced[0])
+        return [*found, say("Then {} gives the coefficients.", fit)]
     else:
         opening = "Then solve {0} for the coefficients. If that has many solutions, take one that meets the"
     slack = "conditions of the next step: a dual constraint that is slack forces its term of the penalty to 0."

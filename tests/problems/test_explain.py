@@ -17,6 +17,7 @@ import polarfit as pf
 from polarfit.penalties.sets.symbolic import notation as nt
 from polarfit.penalties.sets.symbolic.formula import Symbol, symbols_in, variables_in
 from polarfit.problems.duality.model import Model
+from polarfit.problems.duality.steps import _without_residual
 
 N = 12
 rng = np.random.default_rng(0)
@@ -228,6 +229,51 @@ def test_many_random_trees(number):
 def test_what_a_teacher_would_write(K, options, lines):
     text = str(pf.Problem(X, Y, K, **options).explain())
     assert [line for line in lines if line not in text] == []
+
+
+def test_the_fused_signal_ends_in_its_box_constrained_form():
+    text = " ".join(str(pf.Problem(None, Y, pf.fused_lasso(N)).explain()).split())
+    assert "minimize over u 0.5 norm(y - D'u, 2)^2 subject to norm(u, inf) <= lam" in text
+    assert "b = y - D'u" in text
+    assert "partial sums of v" in text
+
+
+@pytest.mark.parametrize("options", [{}, {"intercept": True}])
+def test_eliminating_the_residual_keeps_the_solution(options):
+    problem = pf.Problem(None, Y, pf.lasso(N) + pf.trend_filter(N), **options)
+    residual, reduced = _without_residual(model := Model(problem))
+    names = namespace(model, None, Y, 0.5, reduced.formulas)
+    objective, *needs = (eval(formula.show("code"), names) for formula in reduced.formulas)
+    solved(cp.Minimize(objective), needs)
+    np.testing.assert_allclose(eval(residual.show("code"), names).value, problem.solve(0.5).residual, atol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{"loss": pf.huber(1)}, {"loss": pf.quantile(0.5)}, {"sample_weight": WEIGHTS}])
+def test_a_residual_that_leaves_the_fit_open_is_not_said_to_give_it(options):
+    text = str(pf.Problem(None, Y, pf.fused_lasso(N), **options).explain())
+    assert "gives the coefficients" not in text
+    assert "partly open" in text
+
+
+def test_constraints_that_exclude_0():
+    text = str(pf.Problem(X, Y, pf.lasso(P), constraints=[pf.bounds(-0.1), lambda b: [cp.sum(b) == 1]]).explain())
+    assert "a solution has b = 0" not in text
+    assert "b >= -0.1" in text
+
+
+def test_the_legend_calls_each_matrix_by_its_own_name():
+    K = pickle.loads(pickle.dumps(pf.generalized_lasso(ROOT) + pf.fused_lasso(P)))
+    text = " ".join(str(pf.Problem(X, TIMES, K, "cox", ridge=ROOT.T @ ROOT).explain()).split())
+    assert all(words in text for words in ["(D2 b)_j = b_{j+1} - b_j", "Q = R2'R2"])
+    assert "cumsum" not in text
+
+
+def test_subscripts_are_listed():
+    assert re.search(r"for each i in S\d?, k", str(problem_with("multinomial", True)[0].explain()))
+
+
+def test_greek_labels_need_no_unicode_engine():
+    assert pf.Problem(pd.DataFrame(X[:, :2], columns=["TNF-β", "≥65"]), Y, pf.lasso(2)).explain().latex.isascii()
 
 
 def test_labels_stay_text():
