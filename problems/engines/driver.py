@@ -25,6 +25,8 @@ from polarfit.problems.solution import Attempt, Solution, Uncertified
 
 # A ridge above this share of X'X gives every direction a curvature that the certificate can see.
 _FAINT_RIDGE = 1e-12
+# A common shift of several intercepts has this share of their curvature, which is round-off.
+_SINGULAR = 1e-10
 # Below this many entries of the design, a second opinion from the conic solver costs little.
 _AFFORDABLE = 20_000
 # At lam = 0, an engine that is this many units out has run off along a flat direction, and lost the fit's digits.
@@ -35,10 +37,25 @@ _TRACE = 1e-5
 _FAINT = 1e-8
 
 
+def _with_exact_intercept(program: Program, x: Array) -> Array:
+    """The penalty does not hold an intercept, so the certificate would price its least imbalance by a factorization."""
+    objective, loss = program.objective, program.objective.loss
+    if not (program.intercept and loss.is_smooth) or (loss.is_quadratic and not objective.design.is_sparse):
+        return x
+    hessian, x = loss.hessian(eta := objective.predictor(x)), x.copy()
+    curvature = np.array([hessian(0 * eta + row).sum(axis=0) for row in np.eye(loss.outputs)])
+    if np.isfinite(curvature).all() and np.isfinite(force := loss.residual(eta).sum(axis=0)).all():
+        step = np.linalg.lstsq(curvature, force, _SINGULAR)[0]
+        x[program.coef_count : objective.size] += step * (largest(step) <= TOLERANCE * largest(loss.predictor_size))
+    return x
+
+
 def _polished(task: Task, candidate: Candidate, interior: bool) -> tuple[Witness, bool]:
     """The candidate after Newton's method, and whether that is good enough to stop."""
     program, scaled = task.program, task.program.scaled.at(task.lam)
     x = candidate.x if np.isfinite(candidate.x).all() else np.zeros(len(candidate.x))
+    if candidate.on_face and candidate.lag is None:
+        x = _with_exact_intercept(program, x)
     start = scaled.from_natural(program.point_at(x) if candidate.v is None else Point(x, candidate.v, candidate.lag))
     if interior:
         witness = polish(scaled, start)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from polarfit.penalties.arrays import Array, Sparse, largest
+from polarfit.penalties.arrays import Array, Matrix, Sparse, largest
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.prox.plan import Plan
 from polarfit.penalties.solver.anderson import Anderson
@@ -17,7 +17,7 @@ ROUND_OFF = 2e-15
 _MOST_DOUBLINGS = 200
 # L shrinks by the first factor after a step that met less than the second share of it.
 _LONGER, _TIMID = 0.9, 0.5
-# Up to this many entries, a copy of X for each lam costs less than it saves.
+# Up to this many entries, or ten times as many of a sparse X, a copy for each lam costs less than it saves.
 _MOST_COPIED = 200_000
 # Anderson's memory.
 _MEMORY = 25
@@ -38,19 +38,21 @@ class ProxSteps:
         self._units = self.metric * self.objective.finite_units / self.objective.value_unit
 
     @cached_property
-    def _columns(self) -> Array | None:
-        """A small dense X with its centres and intercept folded in, which spares each product Python's time."""
+    def _columns(self) -> tuple[Matrix, Matrix] | None:
+        """A small X with its centres and intercept folded in, and its transpose, for products with less overhead."""
         objective, design = self.objective, self.objective.design
-        if design.is_sparse or design.is_matrix_free or design.entries > _MOST_COPIED:
+        if design.is_matrix_free or design.entries > _MOST_COPIED * (1 + 9 * design.is_sparse):
             return None
-        return objective.feature_columns(np.arange(len(objective.norms)))
+        columns = objective.feature_columns(np.arange(len(objective.norms)))
+        return columns, columns.T
 
     def _predictor(self, x: Array) -> Array:
-        columns = self._columns
-        return self.objective.predictor(x) if columns is None else columns.dot(x.reshape(columns.shape[1], -1))
+        if self._columns is None:
+            return self.objective.predictor(x)
+        return self._columns[0] @ x.reshape(-1, self.objective.outputs)
 
     def _descent(self, x: Array, residual: Array) -> Array:
-        descent = (self.objective.forces(residual) if self._columns is None else self._columns.T.dot(residual)).ravel()
+        descent = (self.objective.forces(residual) if self._columns is None else self._columns[1] @ residual).ravel()
         if self.objective.ridge:
             descent[: self.count] -= self.objective.ridge * x[: self.count]
         return descent
