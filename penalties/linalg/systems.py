@@ -60,7 +60,7 @@ class SparseSystem:
         graph = half + half.T
         self._order, begins = dissection.dissect(graph.indptr.astype(np.intp), graph.indices.astype(np.intp))
         # Within a front, the variables that the root lacks go first, so that substitution leaves their rows at 0.
-        self._order = self._order[np.lexsort((root.any(axis=0)[self._order], np.cumsum(begins >= 0)))]
+        self._order = self._order[np.lexsort((np.any(root[:, self._order], axis=0), np.cumsum(begins >= 0)))]
         self._place, self._root = np.argsort(self._order), np.ascontiguousarray(root.T[self._order])
         upper = sparse.csr_array((half.data, self._reordered(*half.tocoo().coords)), shape=H.shape)
         self._pattern = upper.indptr.astype(np.intp), upper.indices.astype(np.intp)
