@@ -49,6 +49,11 @@ def _batches(program: Program, lams: Array, ridges: Array, start: Array | None =
     """Batches of lams, solutions, and evaluations where they are at hand."""
     objective, blocks, (n, p) = program.objective, program.blocks, (program.n, program.p)
     assert blocks is not None
+    if objective.intercept and objective.loss.ignores_common_shift and start is None:
+        # One intercept stays at 0, since with all of them the Hessian is singular.
+        blocks = blocks._replace(
+            lower=np.append(blocks.lower[:-1], -np.inf), upper=np.append(blocks.upper[:-1], np.inf)
+        )
     gram_pays = p <= _FEW_COLUMNS or (
         p <= min(n, _COLUMNS_PER_LAM * len(lams), _MOST_COLUMNS) and not objective.design.is_sparse
     )
