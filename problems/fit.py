@@ -128,7 +128,7 @@ class Fit(Result, Predicts):
 
     @property
     def parts(self) -> list[Any]:
-        """The pieces into which an intersection or latent groups split the coefficients. They add up to `coef`."""
+        """The pieces into which an intersection or latent groups split `coef`, less any `toward`."""
         problem = self.problem
         x = problem.program.absolute(self.solution.x)
         hidden = x[problem.program.objective.size :]

@@ -30,6 +30,8 @@ _SOURCE = "the custom loss"
 _FAR = 1e100
 # Halvings of asinh(eta) that leave a term within round-off of its least value.
 _BISECTIONS = 40
+# A predictor that misses the domain of its term by less than this share of the largest is on its edge.
+_OUTSIDE = 1e-9
 
 
 class Custom(NonSmooth):
@@ -113,7 +115,7 @@ class Custom(NonSmooth):
             at.save_value((eta + self.offset)[:, 0])
             values = np.nan_to_num(terms.value, nan=np.inf, posinf=np.inf, neginf=np.inf)
             for limit in (found for found in terms.domain if found.shape == values.shape):
-                values[limit.residual > 1e-9 * np.abs(at.value).max()] = np.inf
+                values[limit.residual > _OUTSIDE * np.abs(at.value).max()] = np.inf
             return np.where(self.weights > 0, self.weights * values, 0.0)
 
     @property

@@ -232,3 +232,15 @@ def test_gaussian_tools_refuse_other_losses_by_name(name):
     for call in calls:
         with pytest.raises(ValueError, match=problem.loss.name):
             call()
+
+
+def test_a_quantile_trend_matches_the_hand_written_model():
+    y, b = np.cumsum(np.random.default_rng(0).standard_t(2, 150)), cp.Variable(150)
+    fit = pf.Problem(None, y, pf.trend_filter(150, 1), pf.quantile(0.2)).solve(20)
+    total = cp.sum(cp.maximum(0.2 * (y - b), 0.8 * (b - y))) + 20 * cp.norm1(cp.diff(b, 2))
+    assert fit.objective == pytest.approx(cp.Problem(cp.Minimize(total)).solve("CLARABEL"), rel=1e-7)
+
+
+def test_a_ball_as_the_loss_is_cross_validated_like_the_square_root():
+    problem = make("square_root")
+    assert problem.replace(loss=pf.support_loss(pf.Ball(N))).loss.growth == pytest.approx(problem.loss.growth)

@@ -103,8 +103,8 @@ class Kinks:
         lower, upper = np.clip(self.exact, -reach, reach)
         # A constraint is only ever relaxed, and an equation is left alone.
         bounded = np.isfinite(self.exact[:, : len(self.offset)])
-        nudges = self.chances
-        nudges = np.where(bounded.all(axis=0), 2 * nudges - 1, (1 + nudges) * (1.0 * bounded[1] - bounded[0]))
+        outward = 1.0 * bounded[1] - bounded[0]
+        nudges = np.where(bounded.all(axis=0), 2 * self.chances - 1, (1 + self.chances) * outward)
         self.model = self.model._replace(lower=lower, upper=upper, offset=self.offset + _NUDGE * nudges)
 
     def _images(self) -> Array:
