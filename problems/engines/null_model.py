@@ -91,7 +91,7 @@ def check_existence(program: Program, x: Array | None, penalized: bool) -> None:
     """A certified x away from the edge of the loss's domain proves that a minimizer exists."""
     if program.loss.divergence is None:
         return
-    if not (penalized and (blocks := program.penalty_blocks) and blocks.is_norm):
+    if not (penalized and program.form.is_definite):
         with np.errstate(all="ignore"):
             suspect = x is None or program.objective.loss.near_edge(program.objective.predictor(x))
         if suspect:

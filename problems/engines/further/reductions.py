@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from polarfit.penalties.arrays import Array, dense, scale_rows
+from polarfit.penalties.arrays import EPS, Array, dense, scale_rows
 from polarfit.penalties.errors import ConvergenceError
 from polarfit.penalties.solver.program import Point
 from polarfit.problems.data.design import design_for
@@ -18,8 +18,8 @@ from polarfit.problems.losses.squared import Squared
 from polarfit.problems.program import Program
 from polarfit.problems.solution import Solution
 
-# The square-root lasso's lam is matched to this relative error, in at most this many paths of least squares.
-_MATCHED, _MOST_PASSES = 1e-13, 40
+# The norm of the residual is matched to this share of the null model's, in at most this many passes.
+_MATCHED, _MOST_PASSES = 16 * EPS, 40
 # A residual below this share of the null model's is taken to be heading for 0, where the loss has its kink.
 _INTERPOLATING = 1e-4
 # With this many rows for each column, a whole path from the Gram matrix is quicker than single solves.
@@ -113,7 +113,7 @@ def square_root(task: Task) -> Iterator[Candidate]:
             for at, ((x, v, _), level) in zip(order.tolist(), solve((lams * sizes)[order])):
                 error = np.sqrt(own.w) * (objective.loss.target - objective.predictor(x))
                 known[lams[at] * sizes[at]] = size = max(float(np.linalg.norm(error)), floor / 2)
-                if abs(size - sizes[at]) <= _MATCHED * size:
+                if abs(size - sizes[at]) <= _MATCHED * top:
                     x, v = (
                         plain.absolute(x).copy(),
                         np.r_[v * (lams[at] / level), error[own.weights > 0].ravel() / size],
