@@ -1,6 +1,7 @@
 """The bound form: minimize the loss subject to h_K(b) <= bound."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 from scipy.optimize import brentq
 
 from polarfit.penalties.arrays import EPS, largest
-from polarfit.penalties.errors import ConvergenceError
+from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.lowering.conic_data import lower_level_cone
 from polarfit.penalties.lowering.terms import Term
 from polarfit.penalties.solver.queries import minimize_parts
@@ -57,8 +58,10 @@ def _by_search(problem: Specification, bound: float, top: float, solve: Callable
         high *= 10
     low = next((high * 0.1**k for k in range(1, 7) if solve(high * 0.1**k).penalty > bound), None)
     if low is None:
-        slack = problem.program.is_matrix_free and solve(0.0).penalty <= bound
-        return solve(0.0) if slack else _directly(problem, bound), 0.0
+        with suppress(ConvergenceError, NoMinimizerError):
+            if solve(0.0).penalty <= bound:
+                return solve(0.0), 0.0
+        return _directly(problem, bound), 0.0
     if solve(high).penalty >= bound:
         return solve(high), solve(low).penalty
     lam = brentq(lambda lam: solve(lam).penalty - bound, low, high, xtol=EPS * low, rtol=4 * EPS)

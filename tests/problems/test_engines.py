@@ -422,3 +422,11 @@ def test_overlapping_maxima_are_written_out_for_the_interior_point():
     assert fit.attempts.engine.tolist() == ["barrier"]
     expected = cp.Problem(cp.Minimize(0.5 * cp.sum_squares(y - X @ b) + 1.5 * penalty(b))).solve("CLARABEL")
     assert fit.objective == pytest.approx(expected, rel=1e-7)
+
+
+def test_a_slack_bound_on_a_wide_design_needs_no_conic_solve():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(20, 3000)), rng.normal(size=20)
+    fit = pf.Problem(X, y, pf.lasso(3000)).solve_bound(1e3)
+    assert (fit.lam, fit.method) == (0, "active_set")
+    np.testing.assert_allclose(fit.fitted, y, atol=1e-10)
