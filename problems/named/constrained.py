@@ -10,7 +10,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
-from polarfit.penalties.arrays import Array, as_scale, frozen
+from polarfit.penalties.arrays import Array, as_scale, as_weights, frozen
 from polarfit.penalties.errors import ConvergenceError, NoMinimizerError
 from polarfit.penalties.lowering.conic_data import Homogeneous, cvxpy_lock, lower_constraints
 from polarfit.penalties.lowering.normal_form import Lowered, multiply
@@ -162,17 +162,27 @@ def basis_pursuit(X: Any, y: Any, K: ConvexSet | None = None, noise: float = 0.0
     return _minimize_penalty(model, constraints, "basis pursuit", infeasible)
 
 
-def dantzig_selector(X: Any, y: Any, lam: float, K: ConvexSet | None = None) -> ConstrainedFit:
+def dantzig_selector(X: Any, y: Any, lam: Any, K: ConvexSet | None = None) -> Any:
     """minimize h_K(b) subject to X'(y - X b) in lam * K.
 
-    By default h_K is the l1 norm, and the constraint is max abs(X'(y - X b)) <= lam.
+    By default h_K is the l1 norm, and the constraint is max abs(X'(y - X b)) <= lam. Several values of lam give a list
+    of fits in their order, each of which starts from that at the next larger one.
 
     >>> dantzig_selector([[1, 0], [0, 1]], [3, 0.5], lam=1).coef.round(12)
     array([2., 0.])
     """
-    problem, lam = _read(X, y, K), as_scale(lam, "lam")
+    problem = _read(X, y, K)
+    memory: dict[Any, Any] = {}
+    if not np.ndim(lam):
+        return _dantzig(problem, as_scale(lam, "lam"), memory)
+    lams = as_weights(lam, "lam", infinite=False).tolist()
+    found = {value: _dantzig(problem, value, memory) for value in sorted(set(lams), reverse=True)}
+    return [found[value] for value in lams]
+
+
+def _dantzig(problem: Problem, lam: float, memory: dict[Any, Any]) -> ConstrainedFit:
     model = _Dantzig(problem, lam)
-    if (fit := _as_linear_program(model, partial(linear_dantzig, lam))) is not None:
+    if (fit := _as_linear_program(model, partial(linear_dantzig, lam, memory=memory))) is not None:
         return fit
 
     def constraints(b: cp.Expression, one: cp.Expression) -> list[cp.Constraint]:

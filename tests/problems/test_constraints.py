@@ -197,3 +197,9 @@ def test_what_needs_the_entries_of_an_operator_is_refused():
 def test_a_missing_or_wrong_adjoint_is_refused(adjoint, message):
     with pytest.raises((TypeError, ValueError), match=message):
         pf.Problem(LinearOperator(X.shape, lambda b: X @ b, adjoint), Y, pf.lasso(P))
+
+
+def test_the_dantzig_selector_along_lam():
+    lams = [3, 200, 30, 0]
+    for lam, fit in zip(lams, pf.dantzig_selector(X, Y, lams)):
+        np.testing.assert_allclose(fit.coef, pf.dantzig_selector(X, Y, lam).coef, atol=1e-12)
