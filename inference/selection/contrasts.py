@@ -18,7 +18,7 @@ from polarfit.problems.specification import Specification
 
 def coefficient_labels(problem: Specification) -> pd.Index | None:
     """With several outputs, a label is a pair of a variable and an output."""
-    variables = problem.axes.variables
+    variables = problem.axes.coordinates
     if problem.loss.is_vector:
         return variables
     return pairs(range(problem.p) if variables is None else variables, problem.axes.outputs)
@@ -48,7 +48,7 @@ def _differences(problem: Specification, kind: str) -> Contrasts:
         if isinstance(trend := problem.K.structure, LinearTrend):
             rows, subject = scale_rows(1 / np.diff(trend.positions), rows), "the changes of slope"
         rows = rows[1:] - rows[:-1]
-    return Contrasts(rows, names(problem.axes.variables, 1 + np.arange(rows.shape[0])), subject, {})
+    return Contrasts(rows, names(problem.axes.coordinates, 1 + np.arange(rows.shape[0])), subject, {})
 
 
 def _given(problem: Specification, contrasts: Any) -> Contrasts:

@@ -109,7 +109,7 @@ def covariance_test(problem: Problem, sigma: float | None = None, steps: int | N
     statistic = factor * gains
     p_value = fdtrc(2, freedom, np.maximum(statistic, 0)) if freedom else np.exp(-np.maximum(statistic, 0))
     columns = {
-        "variable": names(problem.axes.variables, variables),
+        "variable": names(problem.axes.coordinates, variables),
         "lam": lams,
         "statistic": statistic,
         "p_value": p_value,

@@ -14,6 +14,7 @@ from polarfit.inference.selection.model import Model
 from polarfit.inference.selection.table import guarantee_for, interval_table
 from polarfit.inference.selection.unpenalized import Refit
 from polarfit.penalties.arrays import as_fraction, as_scale
+from polarfit.penalties.labels import Labelled
 from polarfit.problems.fit import Fit
 from polarfit.problems.problem import Problem
 from polarfit.problems.program import Program
@@ -82,7 +83,10 @@ def fission_intervals(
     (stream,) = streams(rng, 1)
     drawn = sigma * np.sqrt(problem.loss.inverse_weights) * stream.normal(size=problem.loss.y.shape)
     drawn = drawn.reshape(problem.y.shape)
-    noisy, held_out = problem.replace(y=problem.y + noise * drawn), problem.replace(y=problem.y - drawn / noise)
+    noisy, held_out = (
+        problem.replace(y=Labelled(y, problem.axes.rows, problem.axes.tasks))
+        for y in (problem.y + noise * drawn, problem.y - drawn / noise)
+    )
     _require_fit_of(noisy, fit := select(noisy))
     model = Model(fit)
     wanted, rows, values = read_contrasts(contrasts, model), [], []

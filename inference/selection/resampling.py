@@ -156,7 +156,7 @@ def multi_split(
         raise ValueError(f"multi_split needs at least 10 observations, but there are {observations(problem)}")
     job = partial(_split_p_values, problem, None if lam is None else as_scale(lam, "lam"))
     p_values = np.array(run_random_jobs(job, as_count(splits, "splits"), rng, n_jobs, "splits"))
-    columns = {"variable": names(problem.axes.variables, np.arange(problem.p)), "p_value": combine_splits(p_values)}
+    columns = {"variable": names(problem.axes.coordinates, np.arange(problem.p)), "p_value": combine_splits(p_values)}
     covers = (
         f"each p-value tests whether its coefficient is {'0' if problem.toward is None else 'that of toward'} in the "
         "full model, with control of the family-wise error, if the selections hold the true support"
@@ -249,6 +249,6 @@ def stability_selection(
     lams = as_weights(np.atleast_1d(lams), "lams", infinite=False)
     job = partial(_subsample_selections, problem, lams)
     picks = np.array(run_random_jobs(job, as_count(subsamples, "subsamples"), rng, n_jobs, "subsamples"))
-    frequencies = pd.Series(picks.mean(axis=0).max(axis=0), problem.axes.variables, name="frequency")
+    frequencies = pd.Series(picks.mean(axis=0).max(axis=0), problem.axes.coordinates, name="frequency")
     lams = chosen(lams, phrase)
     return Stability(frequencies, lams, float(threshold), float(picks.any(axis=1).sum(axis=1).mean()))

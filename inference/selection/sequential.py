@@ -66,7 +66,7 @@ def spacing_test(problem: Problem, sigma: float, steps: int | None = None) -> pd
         along = _sweep(X, j)[1]
         slopes, previous = slopes + room[j] / along[j] * along, lam
     lams, p_values = np.reshape(rows, (-1, 2)).T
-    columns = {"variable": names(problem.axes.variables, variables), "lam": lams, "p_value": p_values}
+    columns = {"variable": names(problem.axes.coordinates, variables), "lam": lams, "p_value": p_values}
     covers = "each p-value tests whether its variable's coefficient is 0 in the model of the variables so far"
     return stated(columns, "conservative", covers)
 
@@ -92,7 +92,7 @@ def forward_stepwise(problem: Problem, sigma: float, steps: int | None = None) -
             break
         variables.append(int(np.argmax(np.divide(np.abs(y @ X), lengths, out=-np.ones(len(norms)), where=usable))))
         drops.append((_sweep(X, variables[-1])[0] @ y / sigma) ** 2)
-    columns = {"variable": names(problem.axes.variables, variables), "statistic": drops}
+    columns = {"variable": names(problem.axes.coordinates, variables), "statistic": drops}
     return stated(columns | {"invalid_p_value": chdtrc(1, drops)}, "invalid", "the p-values ignore the search")
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -66,3 +67,11 @@ def test_refusals():
         for call in (pf.selective_intervals, lambda fit: pf.multi_split(fit.problem, fit.lam)):
             with pytest.raises(ValueError, match="fission_intervals"):
                 call(fit)
+
+
+def test_several_responses_keep_their_names():
+    columns = pd.DataFrame(np.random.default_rng(1).normal(size=(20, 2)), columns=["a", "b"])
+    responses = pd.DataFrame({"u": 9 * columns.a, "v": 9 * columns.b})
+    problem = pf.Problem(columns, responses, pf.lasso(4))
+    table = pf.fission_intervals(problem, 0.1, lambda noisy: noisy.solve(60), rng=0)
+    assert table.variable.tolist() == [("a", "u"), ("b", "v")]

@@ -249,3 +249,25 @@ def test_refusals(change, options, words):
     fit = pf.Problem(X, y, pf.lasso(P)).replace(**change).solve(0.5)
     with pytest.raises(ValueError, match=words):
         pf.selective_intervals(fit, **({"sigma": 1} | options))
+
+
+@pytest.mark.parametrize(
+    "index",
+    [pd.RangeIndex(1, 7), pd.date_range("2020", periods=6), pd.MultiIndex.from_product([["a", "b"], [1, 2, 3]])],
+)
+def test_a_signal_keeps_its_labels(index):
+    """Positions would pick the wrong entries of `fit.coef`, which has the labels."""
+    signal = pd.Series([0, 0.2, 8, 8.3, 1, 1.2], index)
+    problem = pf.Problem(None, signal, pf.fused_lasso(6))
+    fit, plain = problem.solve(1), pf.Problem(None, signal.to_numpy(), problem.K).solve(1)
+    jumps = pf.selective_intervals(fit, 1, contrasts="jumps")
+    assert jumps.variable.tolist() == [index[2], index[4]]
+    np.testing.assert_allclose(jumps[NUMBERS], pf.selective_intervals(plain, 1, contrasts="jumps")[NUMBERS])
+    assert pf.selective_intervals(fit, 1).attrs["tied"][index[2]] == (index[2], index[3])
+    for contrast in (pd.Series(JUMPS[1], index)[::-1], {"rise": {index[2]: 1, index[1]: -1}}):
+        np.testing.assert_allclose(pf.selective_intervals(fit, 1, contrasts=contrast)[NUMBERS], jumps[NUMBERS][:1])
+    spikes = problem.replace(K=pf.lasso(6))
+    for test in (pf.covariance_test, pf.spacing_test, pf.forward_stepwise):
+        assert test(spikes, 1, steps=2).variable.tolist() == [index[3], index[2]]
+    table = pf.fission_intervals(spikes, 0.1, lambda noisy: noisy.solve(4), rng=0)
+    assert table.variable.tolist() == [index[2], index[3]]
