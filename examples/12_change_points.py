@@ -53,4 +53,23 @@ for name, signal in {"two changes": mean, "no change": 0 * mean}.items():
     selective = rows.truth.between(rows.lower, rows.upper).mean()
     naive = rows.truth.between(rows.naive_lower, rows.naive_upper).mean()
     print(f"{name}: of {len(rows)} intervals, the selective cover {selective:.0%} and the naive {naive:.0%}")
+
+# %%
+# Exercises
+# ---------
+# Work each one out first. The code below it checks the answer.
+#
+# **Exercise 1.** Take ``y = (0, 3)``, ``lam = 1`` and ``sigma = 1``. For which values of ``y[1] - y[0]`` does the fit
+# jump upward? Given that it does, how likely is a difference of 3 or more when the two means are equal?
+pair = pf.Problem(None, [0, 3], pf.fused_lasso(2)).solve(1)
+difference = stats.norm(scale=np.sqrt(2))
+upward = difference.sf(3) / difference.sf(2)  # each value moves by lam, so a difference below 2 is fused
+assert np.isclose(pf.selective_intervals(pair, 1, alternative="one-sided", contrasts="jumps").p_value[0], upward)
+
+# %%
+# **Exercise 2.** Now condition only on there being a jump, in either direction. Find the two-sided p-value, and compare
+# it with the one that also conditions on the sign.
+either = 2 * difference.sf(3) / (difference.cdf(-2) + difference.sf(2))
+assert np.isclose(pf.selective_intervals(pair, 1, contrasts="jumps", condition="model").p_value[0], either)
+assert np.isclose(pf.selective_intervals(pair, 1, contrasts="jumps").p_value[0], 2 * either)
 plt.show()
