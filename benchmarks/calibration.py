@@ -1,6 +1,6 @@
 """Size of every test at the 5% level, and coverage and median length of 90% intervals, with standard errors.
 
-python benchmarks/calibration.py [--table tests|selective|likelihood] [--jobs N] [METHOD ...]
+python benchmarks/calibration.py [--table tests|selective|curved|likelihood] [--jobs N] [METHOD ...]
 """
 
 import argparse
@@ -84,7 +84,7 @@ def rate(method, design_name, draws):
 # After selection. Each method takes X, the mean of y and a generator. It returns the p-value of one selected row,
 # picked at random, and for an interval whether it covered and its length. The targets are computed here.
 NOTHING = (np.nan,) * 3
-IDENTITY, JUMPS = np.eye(P), np.diff(np.eye(P), axis=0)
+JUMPS = np.diff(np.eye(P), axis=0)
 
 
 def tied_columns(coef, runs):
@@ -101,7 +101,7 @@ def judged(table, target):
 
 def selective(K, X, mean, rng, lam=1.0, ridge=0.0, jumps=False, sigma=1, **options):
     fit = pf.Problem(X, mean + rng.normal(size=len(X)), K, ridge=ridge).solve(lam)
-    basis, contrasts = tied_columns(fit.coef, jumps), JUMPS if jumps else IDENTITY
+    basis, contrasts = tied_columns(fit.coef, jumps), JUMPS if jumps else np.eye(K.dim)
     if not 0 < basis.shape[1] <= len(X) or not (contrasts @ fit.coef).any() or (sigma is None and len(X) < P):
         return NOTHING
     contrast = rng.choice(contrasts[contrasts @ fit.coef != 0])
@@ -129,7 +129,6 @@ def fission(X, mean, rng):
     return judged(table.iloc[[row]].reset_index(), np.linalg.lstsq(X[:, table.variable], mean)[0][row])
 
 
-OVERLAPPING = pf.group_lasso([range(start, start + 4) for start in range(0, 9, 2)], weights=1)
 SELECTIVE = {
     "lasso": (partial(selective, SETS["lasso"]), 600),
     "lasso, model alone": (partial(selective, SETS["lasso"], condition="model"), 600),
@@ -145,6 +144,13 @@ SELECTIVE = {
     "group test": (group_test, 300),
     "group test, sigma estimated": (partial(group_test, sigma=None), 300),
     "fission, adaptive and tuned": (fission, 300),
+}
+# An interval can take tens of solves here, so these run on one small design.
+SMALL = (20, 4)
+CURVED = {
+    "exclusive lasso": (partial(selective, pf.nested(pf.Ball(2), [pf.lasso(2)] * 2)), 130),
+    "l1.5 groups": (partial(selective, pf.product(pf.Ball(2, q=3), pf.Ball(2, q=3))), 100),
+    "overlapping groups": (partial(selective, pf.group_lasso([[0, 1], [1, 2], [2, 3]], weights=1), lam=0.6), 200),
 }
 
 
@@ -207,8 +213,8 @@ LIKELIHOOD = {
 
 def after_selection(method, design_name, draws=None):
     """The size with no signal, and the coverage and the median length with two, each with its standard error."""
-    (job, usual), rng = (SELECTIVE | LIKELIHOOD)[method], seeded(method, design_name)
-    X, beta = design(design_name), [2, -1]
+    (job, usual), rng = (SELECTIVE | CURVED | LIKELIHOOD)[method], seeded(method, design_name)
+    X, beta = design(design_name, SMALL if method in CURVED else (60, P)), [2, -1]
     if method in LIKELIHOOD:
         X = design(design_name, (300, P), (200, 240))
         X, beta = X * np.sqrt(len(X)), [0.6, -0.4] / np.linalg.norm(X[:, :2], axis=0)
@@ -227,7 +233,7 @@ def shown(value, error, digits=3):
 
 
 if __name__ == "__main__":
-    tables = {"tests": METHODS, "selective": SELECTIVE, "likelihood": LIKELIHOOD}
+    tables = {"tests": METHODS, "selective": SELECTIVE, "curved": CURVED, "likelihood": LIKELIHOOD}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("methods", nargs="*")
     parser.add_argument("--table", choices=tables, default="tests")
@@ -235,15 +241,17 @@ if __name__ == "__main__":
     parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()
     is_tests, run = options.table == "tests", Parallel(n_jobs=options.jobs)
-    print(f"| Method | {'' if is_tests else '| '}{' | '.join(DESIGNS)} |\n{'| --- ' * (6 - is_tests)}|")
+    designs = ["correlated"] if options.table == "curved" else DESIGNS
+    header = ["Method", *[""] * (not is_tests), *designs]
+    print(f"| {' | '.join(header)} |\n{'| --- ' * len(header)}|")
     for method in options.methods or tables[options.table]:
         if is_tests:
             cells = run(
-                delayed(rate)(method, name, options.draws or (400 if method in SLOW else 2000)) for name in DESIGNS
+                delayed(rate)(method, name, options.draws or (400 if method in SLOW else 2000)) for name in designs
             )
             print(f"| {method} | {' | '.join(shown(*cell) for cell in cells)} |", flush=True)
             continue
-        columns = run(delayed(after_selection)(method, name, options.draws) for name in DESIGNS)
+        columns = run(delayed(after_selection)(method, name, options.draws) for name in designs)
         for at, measure in enumerate(["size", "coverage", "length"][: max(map(len, columns))]):
             cells = [shown(*column[at], 2 if at == 2 else 3) if at < len(column) else "none" for column in columns]
             print(f"| {method * (not at)} | {measure} | {' | '.join(cells)} |", flush=True)

@@ -29,6 +29,7 @@ SETS = {
     "isotonic": (pf.isotonic(P, increasing=False), zeros_of(JUMPS)),
     "latent": (pf.latent_group_lasso([[0, 1, 2], [2, 3], [4, 5]]), ZEROS),
     "overlapping": (pf.group_lasso([[0, 1, 2], [2, 3], [3, 4, 5]], weights=1), ZEROS),
+    "l1.5 groups": (pf.product(*[pf.Ball(2, q=3)] * 3), ZEROS),
     "exclusive": (pf.from_support(P, lambda b: 2 * cp.norm(cp.hstack([cp.norm1(b[:3]), cp.norm1(b[3:])]))), ZEROS),
 }
 rng = np.random.default_rng(0)
