@@ -95,8 +95,13 @@ class SparseSystem:
         low_rank = np.hstack([self._root, rows.T[self._order]]) if len(rows) else self._root.copy()
         if low_rank.size:
             frontal.forward_columns(fronts, U, low_rank)
-            felt = low_rank[np.einsum("ij,ij->i", low_rank, low_rank) > _NEGLIGIBLE / len(low_rank)]
-            (capacitance := felt.T @ felt).flat[:: low_rank.shape[1] + 1] += 1
+            root, more = np.hsplit(low_rank, [count := self._root.shape[1]])
+            felt = low_rank[np.einsum("ij,ij->i", root, root) > _NEGLIGIBLE / len(root)]
+            capacitance = felt.T @ felt
+            if more.size:  # these reach variables that the root does not
+                capacitance[count:] = more.T @ low_rank
+                capacitance[:, count:] = capacitance[count:].T.copy()
+            capacitance.flat[:: len(capacitance) + 1] += 1
             correction = _solver(capacitance)
 
         def solve(right: Array) -> Array:

@@ -12,7 +12,7 @@ from polarfit.penalties.factors.balls import Balls
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.linalg.ties import Ties
 from polarfit.penalties.solver import blockwise
-from polarfit.penalties.solver.certificate import TOLERANCE
+from polarfit.penalties.solver.certificate import ROUND_OFF, TOLERANCE
 from polarfit.penalties.solver.normal_matrix import NormalMatrix
 from polarfit.penalties.solver.program import Point, ScaledProgram
 from polarfit.penalties.solver.witness import Witness
@@ -63,6 +63,8 @@ def solve(program: ScaledProgram, matrix: NormalMatrix, start: Point, goal: floa
         np.maximum(reach, matrix.least_curvature),
         _RHO_POLYHEDRAL if program.C.polyhedral else _RHO_CURVED,
     )
+    # A hidden variable has no curvature, so any imbalance above round-off would cost the certificate a factorization.
+    aim = min(goal, ROUND_OFF) if len(x) > program.lead else goal
     level, growth = _WARM if v.any() else _COLD
     # The image is updated and not recomputed, since the rho would amplify each new round-off.
     anchor, image, descent = v, program.image(x), -program.gradient(x)
@@ -85,7 +87,7 @@ def solve(program: ScaledProgram, matrix: NormalMatrix, start: Point, goal: floa
         best, idle = (error, 0) if error < _GAIN * best or level < final_rho else (best, idle + 1)
         if goal > TOLERANCE and error <= goal:
             return Point(x, v)
-        if error <= goal or any(error < limit and idle >= wait for limit, wait in _STALLS):
+        if error <= aim or any(error < limit and idle >= wait for limit, wait in _STALLS):
             tied |= (program.C.block_max(image) <= _VANISHED)[program.C.block]
             witness = _witness(program, matrix, Ties(M, tied, program.units).snap(x), v)
             if witness.error <= 2 * goal or (tries := tries + 1) > 2:

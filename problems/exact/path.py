@@ -93,7 +93,7 @@ class ExactPath(Result):
         """A row for each action."""
         indices, signs = np.reshape(self.actions, (-1, 2)).T
         on_variables = lasso_bounds(self.problem) is not None
-        who = {"variable": names(self.problem.axes.variables, indices)} if on_variables else {"row": indices}
+        who = {"variable": names(self.problem.axes.coordinates, indices)} if on_variables else {"row": indices}
         return pd.DataFrame({"lam": plain(self.knots), **who, "action": np.where(signs > 0, "enters", "leaves")})
 
     def _facts(self) -> dict[str, Any]:
