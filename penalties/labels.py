@@ -34,6 +34,8 @@ class Labelled:
 
 
 def _column(series: Any) -> Any:
+    if zone := getattr(series.dtype, "time_zone", None):  # NumPy's times have no zone, and come in UTC
+        return pd.to_datetime(series.to_numpy(), utc=True).tz_convert(zone)
     if series.dtype not in (nw.Categorical, nw.Enum):
         return series.to_numpy()
     ordered = nw.is_ordered_categorical(series)

@@ -80,7 +80,9 @@ def polish(
         if not np.isfinite(current.imbalance).all():
             current = Witness(program, program.origin)
         enough = MARGIN * TOLERANCE if program.C.has_small_faces else TOLERANCE
-        if on_face and current.error <= enough and current.certificate.ok:
+        # Over many rows, round-off alone can make the first-order gap large, where the certificate's is not.
+        error = current.error if len(current.point.x) < _LARGE else current.residual
+        if on_face and error <= enough and current.certificate.ok:
             return snapped(current, on_face=True)
         if start is not None and (apex := _at_apex(current)):
             return apex
