@@ -64,4 +64,22 @@ for arm, style in zip(data.arm.cat.categories, ["-", "--", ":"]):
     right.step(months, model.survival(patient, months)[0], style, where="post", label=arm)
 right.set(xlabel="months", ylabel="survival", title="A patient of 60 in Oslo")
 right.legend()
+
+# %%
+# Exercises
+# ---------
+# Work each one out first. The code below it checks the answer.
+#
+# **Exercise 1.** Two patients differ only in that one has twice the marker. From the coefficients, find their hazard
+# ratio, and the one's survival curve from the other's.
+doubled, ratio = patient | {"marker": 3.0}, 2 ** model.coef["log(marker)"]
+assert np.allclose(model.predict(doubled) / model.predict(patient), ratio)
+assert np.allclose(model.survival(doubled, months), model.survival(patient, months) ** ratio)
+
+# %%
+# **Exercise 2.** Measure age in months, and refit at the same lam. What becomes of its coefficient, and of the risks?
+monthly = data.assign(age=12 * data.age)
+refit = pf.Problem.from_formula(formula, monthly, {"arm": 0}, loss=pf.cox("efron")).solve(model.lam)
+assert np.isclose(refit.coef["age"], model.coef["age"] / 12)
+assert np.allclose(refit.predict(monthly), model.predict(data))
 plt.show()

@@ -54,7 +54,7 @@ def check_classes(problem: Problem, train: Array | None = None) -> None:
         return
     name, count = classes[lacking].tolist()[0], counts[lacking][0]
     if count == 1:
-        others = ', or tune with criterion="aic"' * problem.loss.is_likelihood
+        others = ', or use pf.tune with criterion="aic"' * problem.loss.is_likelihood
         raise ValueError(
             f"class {name!r} has only one row, so the fold that holds it out cannot learn it. Drop that row, merge "
             f"the class with another, or give cv a list of (train, test) that always trains on it{others}"

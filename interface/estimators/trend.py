@@ -60,8 +60,8 @@ class TrendFilter(RegressorMixin, BaseEstimator):
     as `trend_filter` measures it at the distinct positions. They may be unsorted, repeated, or dates, which count
     in days. y may be NaN where `sample_weight` is 0. `alpha=None` chooses `alpha_` by `cv`-fold cross-validation,
     and keeps the curve in `tuning_`. `pieces_` counts the pieces. `fit_` is the certified fit: of the values at
-    `positions_` or, where their differences are ill-conditioned, of the jumps at a working set of knots. The others'
-    multipliers are then within 1e-5 of their bound, or better.
+    `positions_` or, where their differences are ill-conditioned, of the jumps at a working set of knots. Its
+    certificate then covers every other knot too.
 
     `predict` follows the pieces between the positions, and extends the outer ones beyond them. For order 0 it
     gives the value at the nearest position.

@@ -17,6 +17,16 @@ SAFE_CALLS = frozenset(
 _SAFE_NAMES = frozenset([*_CONTRASTS.split(), "np.pi", "np.e", "np.inf"])
 # formulaic pastes an expression's text into the code that it runs, where these could end a string early.
 _QUOTES = frozenset("\"'`\\")
+# What R calls the functions that have another name here.
+_FROM_R = {
+    "factor": "C",
+    "ns": "cr",
+    **{name: f"np.{name}" for name in ("sqrt", "log1p", "sin", "cos", "floor")},
+    "ceiling": "np.ceil",
+    "ifelse": "np.where",
+    "pmin": "np.minimum",
+    "pmax": "np.maximum",
+}
 
 
 class Expression(NamedTuple):
@@ -54,6 +64,21 @@ class Expression(NamedTuple):
         return [aliases.get(name, name) for name in found] + [
             node.value for node in quoted if isinstance(node, ast.Constant) and isinstance(node.value, str)
         ]
+
+    def check_spelling(self, columns: Collection[str], defined: Collection[str]) -> None:
+        """Name the Python for what is written as in R."""
+        for node in ast.walk(self._parsed()[0]) if self.method == "python" else ():
+            match node:
+                case ast.Attribute() if (name := ast.unparse(node)) in columns:
+                    remedy = f"the column {name} in backticks, as `{name}`"
+                case ast.Call(ast.Name(name)) if name in _FROM_R and name not in defined:
+                    remedy = f"{_FROM_R[name]} for R's {name}"
+                case ast.BinOp(_, ast.BitXor(), ast.Constant()):
+                    remedy = "a power with ** and not ^"
+                case _:
+                    continue
+
+            raise ValueError(f"{self.text} is read as Python, so write {remedy}")
 
     def unsafe_part(self, columns: Collection[str], redefined: Collection[str]) -> str | None:
         """The first part that is not arithmetic on columns and constants, or a call from the fixed list."""

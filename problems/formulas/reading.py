@@ -42,6 +42,20 @@ def _sides(formula: str, available: list[str]) -> tuple[list[Term], list[Term]]:
     return left, right
 
 
+def _check_distinct(formula: str, rest: list[str], factors: list[Expression]) -> None:
+    """formulaic knows a factor by its text alone, so it would merge a column named 1 with the intercept."""
+    from formulaic.parser.algos.tokenize import tokenize
+    from formulaic.parser.types import Token
+
+    tokens = list(tokenize(formula))
+    columns = {token.token for token in tokens if token.kind is Token.Kind.NAME}
+    columns.update(rest if any(token.token == "." for token in tokens) else ())
+    if clash := columns & {"1", *(factor.text for factor in factors if factor.method != "lookup")}:
+        raise ValueError(
+            f"the column {min(clash)!r} cannot be told from the formula's own term {min(clash)}; rename it"
+        )
+
+
 def _parse(formula: str, table: pd.DataFrame, set_aside: list[str]) -> tuple[list[Term], list[Term]]:
     """A dot stands for the columns that are not the response, the weights, an offset or the strata."""
     if not isinstance(formula, str):
@@ -50,6 +64,7 @@ def _parse(formula: str, table: pd.DataFrame, set_aside: list[str]) -> tuple[lis
     special = [factor for term in right for factor in term if factor.call in ("offset", "strata")]
     taken = {name for factor in [*special, *(f for term in left for f in term)] for name in factor.names}
     rest = [name for name in table.columns if name not in taken.union(set_aside)]
+    _check_distinct(formula, list(map(str, rest)), [factor for term in right for factor in term])
     left, right = _sides(formula, list(map(str, rest)))
     if any(len(term) > 1 for term in left):
         raise ValueError("the left side of a formula takes no interactions; write arithmetic as I(a * b)")
@@ -64,6 +79,7 @@ def _kinds(table: pd.DataFrame, factors: list[Expression], context: Mapping[str,
 
     kinds: dict[str, str] = {}
     for factor in factors:
+        factor.check_spelling(table.columns, context)
         for name in factor.names:
             if factor.method == "python" and name not in table.columns and (name in context or name in TRANSFORMS):
                 continue

@@ -25,7 +25,12 @@ def _same(column: Any) -> Any:
     return column
 
 
-_SPECIALS = {"offset": _same, "strata": side_by_side, "Surv": side_by_side}
+def _surv(time: Any, time2: Any = None, event: Any = None) -> pd.DataFrame:
+    """With R's names for the arguments."""
+    return side_by_side(*(column for column in (time, time2, event) if column is not None))
+
+
+_SPECIALS = {"offset": _same, "strata": side_by_side, "Surv": _surv}
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import pickle
+from decimal import Decimal, localcontext
 
 import cvxpy as cp
 import numpy as np
@@ -8,7 +9,9 @@ import pytest
 from oracles import solved
 from sklearn.model_selection import GridSearchCV
 
+from polarfit import ConvergenceError
 from polarfit.estimators import TrendFilter
+from polarfit.problems.models import splines
 
 rng = np.random.default_rng(0)
 x = rng.choice(np.cumsum(rng.integers(1, 4, 50)), 120).astype(float)
@@ -84,3 +87,39 @@ def test_a_cubic_on_many_random_positions():
     hinges = np.prod([t[:, None] - t[k : k - 4] for k in (1, 2, 3)], axis=0) / 6 * (t[:, None] > t[3:-1])
     np.testing.assert_allclose(residual @ np.vander(t, 4), 0, atol=1e-9)
     assert np.abs(residual @ hinges).max() == pytest.approx(1e-4, rel=1e-6)
+
+
+def wave(n):
+    rng = np.random.default_rng(n)
+    t = np.sort(rng.random(n))
+    return t, np.sin(12 * t**2) + 0.3 * rng.normal(size=n)
+
+
+def test_the_knots_of_an_ill_conditioned_cubic_are_optimal_in_60_digits():
+    t, noisy = wave(300)
+    search = splines.KnotSearch(t, noisy, np.ones(300), 3)
+    lam = 1e-5 * search.lambda_max()
+    fit, spline = search.solve(lam)
+    with localcontext(prec=60):
+        s, target, signs = (np.array([Decimal(v) for v in part]) for part in (t, noisy, np.sign(spline.jumps)))
+        hinges = np.prod([s[:, None] - s[k : k - 4] for k in (1, 2, 3)], axis=0) / 6 * (t[:, None] > t[3:-1])
+        basis = np.column_stack([*(s**k for k in range(4)), hinges[:, search.knots]])
+        system = np.column_stack([basis.T @ basis, basis.T @ target - Decimal(lam) * np.r_[[0] * 4, signs]])
+        for k in range(len(system)):  # Gauss-Jordan elimination
+            row = system[k] / system[k, k]
+            system -= np.outer(system[:, k], row)
+            system[k] = row
+        residual, jumps = target - basis @ system[:, -1], system[4:, -1]
+        assert (jumps * signs > 0).all() and len(jumps) > 20
+        assert float(np.abs(residual @ hinges).max()) <= lam * (1 + 1e-10)
+        optimum = float(residual @ residual / 2 + Decimal(lam) * (jumps @ signs))
+    assert fit.certificate.ok and fit.objective == pytest.approx(optimum, rel=1e-10)
+    np.testing.assert_allclose(noisy - spline.at(t), residual.astype(float), atol=1e-7)
+
+
+def test_a_search_that_misses_a_knot_is_refused(monkeypatch):
+    t, noisy = wave(1500)
+    search = splines.KnotSearch(t, noisy, np.ones(1500), 3)
+    monkeypatch.setattr(splines, "_ON_BOUND", 0.01)
+    with pytest.raises(ConvergenceError, match="to be certified"):
+        search.solve(1e-3 * search.lambda_max())

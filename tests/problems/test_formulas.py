@@ -170,3 +170,34 @@ def test_new_rows_are_checked_by_column(change, message):
 def test_a_set_names_terms(by_term, by_position):
     fits = [from_formula("y ~ site * age", DATA, K).replace(rows=slice(80)).solve(3) for K in (by_term, by_position)]
     np.testing.assert_allclose(fits[0].coef, fits[1].coef, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("name", "formula"), [("1", "y ~ ."), ("1", "y ~ age + `1`"), ("log(age)", "y ~ . + log(age)")]
+)
+def test_a_column_that_is_spelled_like_a_term_is_not_lost(name, formula):
+    data = DATA[["y", "age", "dose"]].rename(columns={"dose": name})
+    with pytest.raises(ValueError, match="cannot be told from"):
+        from_formula(formula, data)
+    assert from_formula("y ~ 1 + log(age)", data).solve(0).coef.index.tolist() == ["log(age)"]
+
+
+@pytest.mark.parametrize(
+    ("term", "remedy", "mended"),
+    [
+        ("factor(grade)", "write C for", "C(grade)"),
+        ("sqrt(age)", "write np.sqrt for", "np.sqrt(age)"),
+        ("I(age^2)", r"with \*\*", "I(age**2)"),
+        ("log(dose.mg)", "`dose.mg`", "log(`dose.mg`)"),
+    ],
+)
+def test_habits_from_r_get_a_remedy_that_works(term, remedy, mended):
+    data = DATA.rename(columns={"dose": "dose.mg"})
+    with pytest.raises(ValueError, match=remedy):
+        from_formula(f"y ~ {term}", data)
+    assert from_formula(f"y ~ {mended}", data).solve(0).coef.all()
+
+
+def test_surv_takes_the_names_that_r_gives_its_arguments():
+    plain, named = (from_formula(f"Surv({y}) ~ age", DATA) for y in ("time, status > 0", "event=status > 0, time=time"))
+    np.testing.assert_array_equal(named.solve(0).coef, plain.solve(0).coef)
