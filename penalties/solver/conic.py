@@ -7,6 +7,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from polarfit.penalties.arrays import scale_rows
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.lowering.conic_data import cvxpy_lock
 from polarfit.penalties.solver.background import solve_in_background
@@ -36,6 +37,8 @@ _NO_SOLUTION = {
 _LEAST_PENALTY = 1e-12
 # Times the square of the number of variables, this exceeds the multipliers of a program in its own units.
 _WIDEST_BLOCK = 1e4
+# A kink is brought this near, in units of the variables, if it is ten times as far, as an outlier's may be.
+_FAR_KINK = 1e3
 
 
 def solver_name(solver: str | None) -> str:
@@ -101,9 +104,29 @@ def _capped(program: ScaledProgram) -> ScaledProgram:
     return program.with_factors(program.C.scaled(by)) if program.C.holds_origin else program
 
 
+def _with_nearer_kinks(program: ScaledProgram, solver: str) -> tuple[Point, str] | None:
+    """A far kink costs the solver the digits of the others. If the solution stays clear of it, it can come nearer."""
+    if not program.offset.any():
+        return None
+    C, moves = program.C, _FAR_KINK * program.abs_M.sum(axis=1)
+    on_line = np.concatenate([np.full(len(f.sizes), isinstance(f, Intervals)) for f in C.factors])
+    if not (far := (on_line & (C.extents > 0))[C.block] & (moves > 0) & (np.abs(program.offset) > 10 * moves)).any():
+        return None
+    by = np.divide(np.abs(program.offset), moves, out=np.ones(C.dim), where=far)
+    nearer = program.with_factors(C.scaled(1 / C.block_max(by)))
+    nearer.M, nearer.abs_M = scale_rows(by, program.M), scale_rows(by, program.abs_M)
+    nearer.MT, nearer.abs_MT = nearer.M.T, nearer.abs_M.T
+    point, status = solve_primal(nearer, solver)
+    if point is None or (nearer.image(point.x)[far] / program.offset[far] < 0.5).any():
+        return None
+    return Point(point.x, point.v * by), status
+
+
 def solve_primal(program: ScaledProgram, solver: str = "CLARABEL") -> tuple[Point | None, str]:
     """Minimize over x. v is the subgradient of h at M x + offset that the solver's duals give."""
     check_entries(program)
+    if found := _with_nearer_kinks(program, solver):
+        return found
     unit = _objective_unit(program)
     C = _capped(program).times(1 / unit).C
     if solver == "CLARABEL":
