@@ -37,4 +37,19 @@ figure, ax = plt.subplots(figsize=(5, 3.5), layout="constrained")
 ax.plot(y - fit.fitted, fit.residual, ".", color="#0072B2")
 ax.set(xscale="symlog", xlabel="y - fitted", ylabel="fit.residual")
 print("rows on the kink:", np.count_nonzero(np.abs(fit.residual) < 0.5))
+
+# %%
+# Exercises
+# ---------
+# Work each one out first. The code below it checks the answer.
+#
+# **Exercise 1.** Move each response that lies above the median's fit up by a million. What happens to the fit?
+higher = y + 1e6 * (y > fit.fitted + 1e-6)
+assert pf.check_kkt(problem.replace(y=higher), fit.lam, fit.coef, fit.intercept).ok
+
+# %%
+# **Exercise 2.** Find ``lambda_max`` for the median's loss. At b = 0, the dual residual depends only on which side of
+# the median each response lies.
+r = 0.5 * np.sign(y - np.median(y))
+assert np.isclose(problem.lambda_max(), np.abs(X.T @ r).max())
 plt.show()

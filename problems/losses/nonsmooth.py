@@ -90,6 +90,8 @@ class NonSmooth(Loss):
         moved = self.shifted(level)
         M, C, offset, _ = stack([moved.lowered.through(np.tile(np.eye(k), (len(self.y), 1)))], k)
         program = ScaledProgram(Linear(np.zeros(k), np.full(k, moved.spread)), M, C, offset)
+        # The widest row would set the unit, and beside an outlier any intercept would then pass.
+        program = program.in_value_units(moved.value_size / program.value_unit)
         return level + solve_certified(program, "the intercept").natural.x[:k]
 
     def residual(self, eta: Array) -> Array:

@@ -1,5 +1,7 @@
 """Support functions of the residual: the quantile and square-root losses, and that of any set."""
 
+from typing import Any, Self
+
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
@@ -8,6 +10,7 @@ from polarfit.penalties.arrays import Array, as_fraction
 from polarfit.penalties.factors.intervals import Intervals
 from polarfit.penalties.lowering.balls import lower_balls
 from polarfit.penalties.lowering.normal_form import Lowered, NormalForm
+from polarfit.penalties.outliers import outlying
 from polarfit.penalties.sets import access
 from polarfit.penalties.sets.base import ConvexSet
 from polarfit.penalties.sets.symbolic import notation as nt
@@ -19,6 +22,9 @@ from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
 from polarfit.problems.losses.base import Epigraph, Loss
 from polarfit.problems.losses.location import Location
 from polarfit.problems.losses.nonsmooth import LoweredLoss, NonSmooth, typical_size
+
+# Rows that share a block are certified to 1e-10 of the largest, which past this ratio says little of the others.
+_WIDEST_RANGE = 1e9
 
 
 class OfResidual(NonSmooth, Location):
@@ -135,6 +141,17 @@ class Support(OfResidual):
         if values.size != self.L.dim:
             raise ValueError(f"the loss's set {self.L!r} has dimension {self.L.dim}, but y has {values.size} entries")
         return values
+
+    def on(self, y: Any, weights: Array, offset: Any = None) -> Self:
+        loss = super().on(y, weights, offset)
+        sizes = np.abs(loss.w * (loss.target - loss.rough_intercept())).ravel()
+        huge = outlying(sizes) & (sizes > _WIDEST_RANGE * typical_size(sizes))
+        if huge.any() and self.L.normal_form.box is None:
+            raise ValueError(
+                f"y is so large in row {np.argmax(huge) // loss.outputs} that the set {self.L!r}, which weighs the "
+                "rows together, cannot resolve the others; correct that row or give it weight 0"
+            )
+        return loss
 
     def lower(self) -> LoweredLoss:
         return self._lowered_on(self.L.normal_form, self.weights, np.arange(self.L.dim))

@@ -31,6 +31,8 @@ Solve = Callable[[float], Solution]
 
 # Values that agree to this share of their size are equal but for round-off.
 _SAME = 1e-12
+# An F this many times the program's unit is mostly that of outliers, and its differences lose the other rows' digits.
+_OUTLYING = 100
 # In the program's units, an argument of a term that is below this is on the kink.
 _ON_KINK = 1e-11
 # A fit that still changes this many decades above the natural lam only approaches its limit. On a polyhedron the limit
@@ -67,6 +69,20 @@ class _Fit(NamedTuple):
         forms, parts = [program.form, *(t.form for t in program.further)], program.multipliers(witness.natural_t)
         penalty, *others = (form.C.support(t) for form, t in zip(forms, parts))
         return cls(solution, witness, program.objective.value(solution.x) + sum(others), penalty)
+
+
+def _fall_by_slopes(first: Solution, second: Solution) -> float:
+    """F at one solution less F at another. A row with one slope at both adds that times its move, however far it is."""
+    program, size, step = first.program, first.program.objective.size, first.x - second.x
+    objective, ends = program.objective, (first, second)
+    # By convexity the smooth part's fall lies between those along its two tangents.
+    most, least = (objective.gradient(end.x[:size]) @ step[:size] for end in ends)
+    fall = min(max(objective.value(first.x) - objective.value(second.x), least), most)
+    for term, v, w in zip(program.further, *(program.multipliers(end.point.v)[1:] for end in ends)):
+        width, turn = term.G.shape[1], np.where(np.abs(v - w) > _SAME * np.abs(v), v - w, 0.0)
+        fall += v @ (term.form.A @ (term.G @ step[:width]))
+        fall += turn @ (term.form.A @ (term.G @ second.x[:width] + term.offset))
+    return float(fall)
 
 
 def least_penalty(program: Program) -> tuple[float, Array | float]:
@@ -132,8 +148,13 @@ class _Search:
     def fit(self, lam: float) -> _Fit:
         return _Fit.of(self.solve(lam))
 
+    def _gain(self, limit: _Fit, fit: _Fit) -> float:
+        if abs(limit.rest) > _OUTLYING * self.unit:
+            return _fall_by_slopes(limit.solution, fit.solution)
+        return limit.rest - fit.rest
+
     def _gains(self, limit: _Fit, fit: _Fit) -> bool:
-        return limit.rest - fit.rest > _SAME * max(abs(limit.rest), self.unit)
+        return self._gain(limit, fit) > _SAME * np.clip(abs(limit.rest), self.unit, _OUTLYING * self.unit)
 
     def limit(self) -> _Fit | None:
         """A fit past lambda_max, or None if there is none."""
@@ -167,7 +188,7 @@ class _Search:
         for _ in range(_MOST_STEPS):
             if not fit.penalty > limit.penalty or not self._gains(limit, fit):
                 break
-            if (better := (limit.rest - fit.rest) / (fit.penalty - limit.penalty)) <= lam * (1 + _SAME):
+            if (better := self._gain(limit, fit) / (fit.penalty - limit.penalty)) <= lam * (1 + _SAME):
                 break
             fit = self.fit(lam := better)
         return lam
