@@ -2,6 +2,7 @@
 
 Diabetes (Efron, Hastie, Johnstone and Tibshirani, 2004): Jiří Fejlek, "The Ninth Circle: LASSO", 2025-11-17.
 Heart transplants: the vignette "BetaVisualizer" of the R package RegrCoeffsExplorer, sections 3.6.4 and 3.6.7.
+Veterans: computed with the source of its Cox routine, as far as the limits of truncation.
 """
 
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import truncnorm
 from sklearn.datasets import load_diabetes
 
 import polarfit as pf
@@ -108,3 +110,27 @@ def test_logistic_intervals_with_penalty_weights():
         [4, -0.291, 0.127, -0.884, 0.219],
     ]
     check_printed(heart(weights).solve(0.877), None, 0.9, printed, 3, estimate_units=weights)
+
+
+def test_cox_intervals():
+    """Each row has the estimate, its standard error, and the limits of its magnitude."""
+    computed = [
+        [0.12213045, 0.099914015, 0.083944192, 3.5904345],
+        [-0.63935838, 0.10676254, 0.60826963, 1.8904985],
+        [-0.090550996, 0.099638496, 0.083007771, np.inf],
+        [0.39667094, 0.10493536, 0.26750506, 0.96031193],
+        [0.31514424, 0.10750149, 0.24772792, 3.5540278],
+    ]
+    estimate, error, low, high = np.transpose(computed)
+    data = pd.read_csv(Path(__file__).parents[1] / "data" / "veteran.csv", comment="#").to_numpy(float)
+    fit = pf.Problem(scaled(data[:, 2:]), data[:, :2], pf.lasso(6), pf.cox("efron")).solve(5)
+    table, sign = pf.selective_intervals(fit, level=0.9, alternative="one-sided"), np.sign(estimate)
+
+    def tail(mean):
+        return truncnorm.sf(
+            sign * estimate, (low - sign * mean) / error, (high - sign * mean) / error, sign * mean, error
+        )
+
+    np.testing.assert_allclose(table.estimate, estimate, rtol=1e-6)
+    np.testing.assert_allclose(table.p_value, tail(0), rtol=1e-5)
+    np.testing.assert_allclose([tail(table.lower), tail(table.upper)], 0.5 + np.outer([-0.45, 0.45], sign), atol=1e-5)
