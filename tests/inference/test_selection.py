@@ -62,6 +62,7 @@ def test_kac_rice_far_in_the_tail_and_in_high_dimension():
         assert result.p_value == pytest.approx(stats.chi.sf(length, dim), rel=1e-5, abs=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "design", "expected"),
     [

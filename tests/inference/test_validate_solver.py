@@ -60,6 +60,7 @@ BUGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bug", BUGS)
 def test_planted_bug_is_caught_and_reproduced(bug, capsys):
     report = pf.validate_solver(BUGS[bug], pf.lasso)

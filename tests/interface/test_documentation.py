@@ -31,6 +31,7 @@ def test_code_in_the_manual(page, tmp_path, monkeypatch):
     assert "pf" in runpy.run_path(str(script), run_name="__main__")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg")
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name)
 def test_example(script, capsys):

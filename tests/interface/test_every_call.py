@@ -235,6 +235,7 @@ WITHOUT_DATA = (
 CASES = [(name, change) for name, row in CALLS.items() for change in sorted(row[1] if isinstance(row, tuple) else ALL)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "change"), CASES)
 def test_the_answer_does_not_change(name, change):
     call = CALLS[name][0] if isinstance(CALLS[name], tuple) else CALLS[name]

@@ -62,6 +62,7 @@ def test_pipeline(twin, rng):
     assert_pipeline(twin, rng)
 
 
+@pytest.mark.slow
 def test_wide_design_with_every_option(twin, rng):
     X, y = regression(twin.K.dim, rng, rows=5)
     options = {"intercept": True, "standardize": True, "ridge": 0.1, "sample_weight": rng.uniform(0.5, 2, 5)}

@@ -28,6 +28,7 @@ def responses(z, rng):
     return {"logistic": z > 0, "cox": np.c_[np.exp(-z), np.ones(len(z))], "poisson": counts}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("big", "layout"), [(1e7, sparse.csr_array), (99999999999, np.asarray)])
 @pytest.mark.parametrize("loss", ["logistic", "cox", "poisson"])
 @pytest.mark.parametrize("name", SETS)
@@ -56,6 +57,7 @@ def test_a_huge_row_pins_its_own_coefficient_alone(rng, big):
         np.testing.assert_allclose(fit.coef, [2, *expected.coef], atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("K", [pf.total_variation((15, 15)), pf.fused_lasso(225), pf.trend_filter(225)], ids=repr)
 @pytest.mark.parametrize("big", [1e9, 9.96921e36])
 def test_the_height_of_a_spike_does_not_reach_other_points(rng, K, big):
@@ -73,6 +75,7 @@ def test_the_height_of_a_spike_does_not_reach_other_points(rng, K, big):
         assert not pf.check_kkt(problem, 0.5, np.where(rest, y, problem.solve(0.5).coef)).ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("closeness", [1e-4, 1e-7, 1e-10, 1e-12])
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 @pytest.mark.parametrize("K", [pf.lasso(4, [0, 0, 1, 1]), pf.fused_lasso(2).on([2, 3], 4)], ids=repr)
@@ -163,6 +166,7 @@ def test_fill_values_are_not_taken_for_a_level(big):
     np.testing.assert_allclose(pf.Problem(None, y, pf.isotonic(len(y))).solve(0).coef[:6] - 0.1, POOLED, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("big", [1e12, 1e20])
 @pytest.mark.parametrize("K", [pf.nonnegative(30), pf.isotonic(30), pf.isotonic(30) + pf.lasso(30)], ids=repr)
 def test_check_kkt_sees_past_a_majority_of_fill_values(rng, K, big):

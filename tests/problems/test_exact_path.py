@@ -26,6 +26,7 @@ def test_against_scikit_learn(kind):
     assert sum(sign < 0 for _, sign in path.actions) == (kind == "lasso")
 
 
+@pytest.mark.slow
 def test_two_thousand_discrete_designs():
     """Ties are the rule here. The lasso's own conditions are checked between the knots, without any polish."""
     rng = np.random.default_rng(0)

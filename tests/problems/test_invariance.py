@@ -34,6 +34,7 @@ def assert_same(other, fit, coef=None):
     assert pf.degrees_of_freedom(other) == pytest.approx(pf.degrees_of_freedom(fit), abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "cvxpy"])
 @pytest.mark.parametrize(("a", "c"), [(1e-12, 1e-12), (1e12, 1e12), (1e-12, 1e12), (1e12, 1e-12), (3e-5, 7)])
 def test_rescaling(fit, a, c, method):

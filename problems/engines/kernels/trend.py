@@ -7,19 +7,24 @@ from polarfit.penalties.compiling import compiled
 
 # A multiplier must pass its bound by more than round-off, or knots would come and go for ever.
 _PAST_BOUND = 1 + 1e-13
+# Sums go by blocks of this many points. One long sum would leave its round-off as an imbalance at the two ends.
+_BLOCK = 256
 
 
 @compiled
 def _hat_moments(t: Array, y: Array, w: Array, left: int, right: int, moments: Array) -> None:
     """Weighted sums over [left, right) of the products of the falling hat, the rising hat and y."""
-    falling = both = rising = y_falling = y_rising = 0.0
     scale = 1 / (t[right] - t[left])
-    for i in range(left, right):
-        up = (t[i] - t[left]) * scale
-        down, weighted = w[i] * (1 - up), w[i] * up
-        falling, both, rising = falling + down * (1 - up), both + down * up, rising + weighted * up
-        y_falling, y_rising = y_falling + down * y[i], y_rising + weighted * y[i]
-    moments[0], moments[1], moments[2], moments[3], moments[4] = falling, both, rising, y_falling, y_rising
+    moments[:] = 0.0
+    for first in range(left, right, _BLOCK):
+        falling = both = rising = y_falling = y_rising = 0.0
+        for i in range(first, min(first + _BLOCK, right)):
+            up = (t[i] - t[left]) * scale
+            down, weighted = w[i] * (1 - up), w[i] * up
+            falling, both, rising = falling + down * (1 - up), both + down * up, rising + weighted * up
+            y_falling, y_rising = y_falling + down * y[i], y_rising + weighted * y[i]
+        for k, part in enumerate((falling, both, rising, y_falling, y_rising)):
+            moments[k] += part
 
 
 @compiled
