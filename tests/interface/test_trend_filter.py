@@ -60,6 +60,23 @@ def test_dates_count_in_days():
             model.predict(wrong)
 
 
+def test_times_keep_their_zone_in_polars():
+    times = pd.Series(pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + pd.to_timedelta(x, "D"))
+    model = TrendFilter(alpha=0.1).fit(pl.from_pandas(times), y)
+    np.testing.assert_array_equal(model.predict(times), TrendFilter(alpha=0.1).fit(times, y).predict(times))
+    with pytest.raises(TypeError, match="unlike the fitted times"):
+        model.predict(times.dt.tz_localize(None))
+
+
+@pytest.mark.slow
+def test_many_random_positions_are_tuned_without_a_general_solver(monkeypatch):
+    monkeypatch.setattr("polarfit.penalties.solver.solve.newton", lambda *_, **__: pytest.fail("Newton's method ran"))
+    rng = np.random.default_rng(0)
+    t = rng.random(100_000)
+    model = TrendFilter().fit(t, np.sin(12 * t**2) + 0.3 * rng.normal(size=len(t)))
+    assert np.mean((model.predict(t) - np.sin(12 * t**2)) ** 2) < 1e-4
+
+
 def test_gaps_and_refusals():
     seen = np.arange(120) % 7 > 0
     gappy = np.where(seen, y, np.nan)
