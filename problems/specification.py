@@ -235,6 +235,9 @@ class Specification:
                 if np.ndim(value := arguments[name]) and value.shape[0] == self.p and not sparse.issparse(value):
                     arguments[name] = Labelled(value, names, names if name == "ridge" and value.ndim == 2 else None)
         arguments |= {"loss": loss if rows is None else loss.for_rows(rows)} | changes
+        y = read(arguments["y"])
+        if arguments["X"] is None and index is not None and y.rows is None and y.shape[:1] == index.shape:
+            arguments["y"] = Labelled(y.values, index, y.columns)  # a signal keeps its index
         if as_loss(arguments["loss"]).takes_classes:
             arguments["y"] = loss.in_class_order(arguments["y"])
         changed = type(self)(**arguments)

@@ -160,7 +160,7 @@ def _support_diagnosis(table: pd.DataFrame, candidate: Candidate, exact: Fit, to
 
 def _table(candidate: Candidate, coef: Array, exact: Fit) -> pd.DataFrame:
     problem, count = candidate.problem, candidate.count
-    index = pd.Index(names(problem.axes.variables, np.arange(problem.p)), name="variable")
+    index = pd.Index(names(problem.axes.coordinates, np.arange(problem.p)), name="variable")
     if not problem.loss.is_vector:
         index = by_output(index, problem.axes.outputs).set_names(["variable", "output"])
     table = pd.DataFrame(
@@ -176,13 +176,13 @@ def read_coefficients(problem: Problem, coef: Any, intercept: Any) -> tuple[Arra
     """The coefficients and the intercepts, with any labels matched to the variables and the outputs."""
     table, outputs = read(coef), problem.axes.named_outputs
     if len(table.shape) == 2 and not problem.loss.is_vector:
-        table = in_order(in_order(table, problem.axes.variables, "coef", 0), outputs, "coef", 1, or_position=True)
+        table = in_order(in_order(table, problem.axes.coordinates, "coef", 0), outputs, "coef", 1, or_position=True)
     elif problem.loss.is_vector:
         table = in_order(
-            table, problem.axes.variables, "coef", axis=int(table.shape == (1, problem.p) and problem.p > 1)
+            table, problem.axes.coordinates, "coef", axis=int(table.shape == (1, problem.p) and problem.p > 1)
         )
     elif table.rows is not None and not is_default(table.rows):
-        variables = range(problem.p) if problem.axes.variables is None else problem.axes.variables
+        variables = range(problem.p) if problem.axes.coordinates is None else problem.axes.coordinates
         table = in_order(table, pairs(variables, problem.axes.outputs), "coef", 0)
     coef = as_array(table, "coef")
     expected = [side for side in problem.program.coef_shape if side > 1]

@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms import Power
+from cvxpy.atoms.elementwise.huber import HuberAtom
 from scipy import sparse
 from scipy.special import expit
 
@@ -17,6 +19,7 @@ from polarfit.penalties.sets.symbolic import notation as nt
 from polarfit.penalties.sets.symbolic.formula import ONE, say
 from polarfit.penalties.sets.symbolic.normal_forms import conic_split
 from polarfit.penalties.sets.symbolic.transcript import transcribe
+from polarfit.penalties.solver.scaling import power_of_two
 from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
 from polarfit.problems.homogeneous import lower_with_constant
 from polarfit.problems.losses.base import Epigraph, Loss
@@ -32,6 +35,19 @@ _FAR = 1e100
 _BISECTIONS = 40
 # A predictor that misses the domain of its term by less than this share of the largest is on its edge.
 _OUTSIDE = 1e-9
+
+
+def _in_own_units(node: Any, count: int) -> Any:
+    """The same expression, with each power taken of an argument of order 1, since its cone compares that with 1."""
+    if node.is_constant() or not node.args:
+        return node
+    if isinstance(node, Power | HuberAtom) and (lines := lines_of(node.args[0], count)) is not None:
+        levels = lines[:, 1]
+        unit = float(power_of_two(typical_size(levels - np.median(levels, axis=1, keepdims=True))))
+        if isinstance(node, Power):
+            return unit ** float(node.p.value) * node.copy([node.args[0] / unit])
+        return unit**2 * cp.huber(node.args[0] / unit, node.M.value / unit)
+    return node.copy([_in_own_units(arg, count) for arg in node.args])
 
 
 class Custom(NonSmooth):
@@ -80,12 +96,16 @@ class Custom(NonSmooth):
             )
         return terms
 
-    def _total(self, predictor: cp.Expression, unit: float) -> cp.Expression:
+    def _total(self, predictor: cp.Expression, unit: float, rescaled: bool = False) -> cp.Expression:
         """A row of weight 0 gets a predictor of its own, so that the domain of its term binds nothing."""
         if not self.weights.all():
             absent = sparse.eye_array(len(self.y), format="csc")[:, self.weights == 0]
             predictor = cp.multiply(1.0 * (self.weights > 0), predictor) + absent @ cp.Variable(absent.shape[1])
-        return self.total(self._checked_terms(predictor), unit)
+        if not rescaled:
+            return self.total(self._checked_terms(predictor), unit)
+        eta = cp.Variable(len(self.y))
+        terms = _in_own_units(self._checked_terms(eta), len(self.y))
+        return self.total(terms.tree_copy({id(eta): predictor}), unit)
 
     def epigraph(self, eta: cp.Expression, unit: float) -> Epigraph:
         return self._total(self.with_offset(cp.vec(eta, order="C")), unit), []
@@ -98,7 +118,7 @@ class Custom(NonSmooth):
         n = len(self.y)
         with cvxpy_lock:
             x = cp.Variable(n + 1)
-            data = conic_data(x, exact_constraints([self._total(x[:n], 1.0) <= x[n]], _SOURCE))
+            data = conic_data(x, exact_constraints([self._total(x[:n], 1.0, rescaled=True) <= x[n]], _SOURCE))
         return lower_with_constant(data, n, valued=True)
 
     def lower(self) -> LoweredLoss:

@@ -42,3 +42,8 @@ def test_a_set_that_couples_the_rows_refuses_a_fill_value():
     weights = np.r_[0, np.ones(29)]
     ignored, expected = (with_outlier(size, sample_weight=weights, **model).solve(2).coef for size in (1e30, 0))
     np.testing.assert_allclose(ignored, expected, atol=1e-9)
+
+
+def test_the_conic_route_takes_a_fill_value():
+    ordinary, filled = (with_outlier(size, K=pf.group_lasso([0, 0, 1, 1]), loss=MEDIAN) for size in (20, 1e30))
+    np.testing.assert_allclose(filled.solve(2).coef, ordinary.solve(2).coef, atol=1e-9)
