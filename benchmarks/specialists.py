@@ -138,7 +138,7 @@ def poisson(rng, shape, **design):
         from glum import GeneralizedLinearRegressor
 
         options = {"alpha_search": True, "l1_ratio": 1, "fit_intercept": False, "max_iter": 1000}
-        model = GeneralizedLinearRegressor(family="poisson", alpha=lams / n, gradient_tol=tolerance, **options)
+        model = GeneralizedLinearRegressor(family="poisson", alphas=lams / n, gradient_tol=tolerance, **options)
         return model.fit(X, y).coef_path_
 
     def peers(lams):

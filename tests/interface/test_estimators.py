@@ -14,6 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import polarfit as pf
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         pf.PenalizedRegressor(),
