@@ -24,7 +24,7 @@ from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
 from polarfit.problems.homogeneous import lower_with_constant
 from polarfit.problems.losses.base import Epigraph, Loss
 from polarfit.problems.losses.formula import Formula, formula_of
-from polarfit.problems.losses.nonsmooth import LoweredLoss, NonSmooth, typical_size
+from polarfit.problems.losses.nonsmooth import LoweredLoss, NonSmooth, resolved_size, typical_size
 from polarfit.problems.losses.piecewise import lines_of, lower_lines
 from polarfit.problems.snapshot import Snapshot
 
@@ -154,7 +154,7 @@ class Custom(NonSmooth):
 
     @cached_property
     def spread(self) -> float:
-        return typical_size(self._anchors)
+        return resolved_size(self._anchors)
 
     @cached_property
     def value_size(self) -> float:

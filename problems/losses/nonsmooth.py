@@ -11,10 +11,14 @@ from polarfit.penalties.arrays import Array, Matrix, Sparse
 from polarfit.penalties.caching import cached_property
 from polarfit.penalties.lowering.normal_form import NormalForm, multiply
 from polarfit.penalties.lowering.terms import Term, stack
+from polarfit.penalties.outliers import lowest_tier, ordinary_top, without_dust
 from polarfit.penalties.solver.program import ScaledProgram
 from polarfit.penalties.solver.smooth import Linear
 from polarfit.penalties.solver.solve import solve_certified
 from polarfit.problems.losses.base import Epigraph, Loss
+
+# A unit of the predictor is at most this many times the lowest tier of the data, which so keeps five certified digits.
+_ABOVE_LOWEST = 1e5
 
 
 def _compressed(matrix: Matrix) -> Sparse:
@@ -49,6 +53,12 @@ def typical_size(values: Array) -> float:
     return float(np.median(np.abs(values[values != 0]))) if values.any() else 1.0
 
 
+def resolved_size(values: Array) -> float:
+    """The typical size, unless huge values are the majority and the others could not be resolved beside it."""
+    sizes = without_dust(np.abs(values))
+    return min(typical_size(values), _ABOVE_LOWEST * lowest_tier(sizes) or 1.0)
+
+
 class NonSmooth(Loss):
     """The residual is a multiplier, which only a fit knows."""
 
@@ -75,7 +85,7 @@ class NonSmooth(Loss):
     @property
     def value_size(self) -> float:
         """The order of what that change, in every row, gains."""
-        return float(self.spread * self.weights.sum() / 2)
+        return float(self.spread * np.minimum(self.weights, ordinary_top(self.weights)).sum() / 2)
 
     @property
     def typical_curvature(self) -> float:

@@ -18,10 +18,11 @@ from polarfit.penalties.sets.symbolic.formula import ONE, say
 from polarfit.penalties.sets.symbolic.pieces import derive
 from polarfit.penalties.sets.symbolic.simple_sets import ball
 from polarfit.penalties.solver import queries
+from polarfit.penalties.solver.certificate import ROUND_OFF
 from polarfit.problems.duality.loss_symbols import LossPiece, LossSymbols
 from polarfit.problems.losses.base import Epigraph, Loss
 from polarfit.problems.losses.location import Location
-from polarfit.problems.losses.nonsmooth import LoweredLoss, NonSmooth, typical_size
+from polarfit.problems.losses.nonsmooth import LoweredLoss, NonSmooth, resolved_size, typical_size
 
 # Rows that share a block are certified to 1e-10 of the largest, which past this ratio says little of the others.
 _WIDEST_RANGE = 1e9
@@ -40,7 +41,8 @@ class OfResidual(NonSmooth, Location):
 
     @property
     def spread(self) -> float:
-        return typical_size(self.target[self.weights > 0])
+        is_rounding = np.abs(self.target) <= ROUND_OFF * np.abs(self.y)
+        return resolved_size(np.where(is_rounding, 0.0, self.target)[self.weights > 0])
 
     def _gain(self, residual: cp.Expression, unit: float) -> cp.Expression:
         return cp.sum(cp.multiply(self.like(residual, self.target / unit, "y"), residual))

@@ -47,3 +47,28 @@ def test_a_set_that_couples_the_rows_refuses_a_fill_value():
 def test_the_conic_route_takes_a_fill_value():
     ordinary, filled = (with_outlier(size, K=pf.group_lasso([0, 0, 1, 1]), loss=MEDIAN) for size in (20, 1e30))
     np.testing.assert_allclose(filled.solve(2).coef, ordinary.solve(2).coef, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["quantile", "custom"])
+def test_outliers_may_be_the_majority(name):
+    ordinary, huge = (pf.Problem(X, np.r_[size * (-1) ** np.arange(16), y[16:]], **MODELS[name]) for size in (99, 1e14))
+    np.testing.assert_allclose(huge.solve(0.5).coef, ordinary.solve(0.5).coef, atol=1e-9)
+    assert huge.lambda_max() == pytest.approx(ordinary.lambda_max(), rel=1e-9)
+
+
+def test_a_row_that_is_pinned_by_its_weight():
+    heavy, huge = (with_outlier(0, sample_weight=np.r_[w, np.ones(29)], **MODELS["quantile"]) for w in (1e3, 1e14))
+    assert huge.lambda_max() == pytest.approx(heavy.lambda_max(), rel=1e-8)
+
+
+def test_a_huge_column_under_a_budget():
+    problem = pf.Problem(X * [1, 1, 1, 1e7], y, intercept=True, **MODELS["constrained"])
+    top = problem.lambda_max()
+    below, above = (problem.replace(intercept=True).solve(share * top).coef for share in (0.99, 1.01))
+    assert below.min() < 0 <= above.min()
+
+
+def test_a_finite_loss_is_never_called_infeasible():
+    loss = pf.custom_loss(lambda eta, y: cp.huber(eta - y) + cp.abs(eta - y))
+    with pytest.raises(pf.ConvergenceError):
+        with_outlier(1e12, K=pf.lasso(4), loss=loss).solve(2)

@@ -141,6 +141,7 @@ class _Search:
         self.program, self.solve, scaled = program, solve, program.scaled
         extents = scaled.C.extents[: len(program.form.C.sizes)]
         self.unit, self.natural = scaled.value_unit, 1 / (largest(extents) or 1.0)
+        self.is_linear = scaled.C.polyhedral and not (program.loss.is_smooth or program.objective.has_ridge)
         self.least, self.rate = least_penalty(program)
         # The lightest weight decides how far lam must go.
         self.span = int(np.log10(1 / (self.natural * extents.min(where=extents > 0, initial=1 / self.natural))))
@@ -149,7 +150,7 @@ class _Search:
         return _Fit.of(self.solve(lam))
 
     def _gain(self, limit: _Fit, fit: _Fit) -> float:
-        if abs(limit.rest) > _OUTLYING * self.unit:
+        if self.is_linear or abs(limit.rest) > _OUTLYING * self.unit:
             return _fall_by_slopes(limit.solution, fit.solution)
         return limit.rest - fit.rest
 
@@ -222,8 +223,7 @@ def find_limit(program: Program, solve: Solve) -> tuple[float, Limit | None]:
     search = _Search(program, solve)
     if (limit := search.limit()) is None:
         return np.inf, None
-    is_linear = program.scaled.C.polyhedral and not (program.loss.is_smooth or program.objective.has_ridge)
-    top = search.by_ratios(limit) if is_linear else search.by_slopes(limit)
+    top = search.by_ratios(limit) if search.is_linear else search.by_slopes(limit)
     # A multiplier at lambda_max serves for all the solutions there. But under curved sets that fit is degenerate, and
     # then lambda_max is given as the nearest lam at which x* can be certified.
     for lam in (top * (1 + margin) for margin in _MARGINS):
