@@ -1,6 +1,7 @@
 """A loss that a user writes in CVXPY."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any, Self
 
 import cvxpy as cp
@@ -96,9 +97,23 @@ class Custom(NonSmooth):
             )
         return terms
 
+    def _needs_absent_rows(self) -> bool:
+        """Whether a term that counts changes with the predictor of a row of weight 0, as a mean of eta does."""
+        at, present, rng = cp.Variable(len(self.y)), self.weights > 0, np.random.default_rng(0)
+        terms, size = self._checked_terms(at), typical_size(self.y)
+        for centre, scale in product((0 * self.weights, self.y[:, 0]), (1.0, -1.0, size, -size)):
+            first, second = centre + scale * rng.random((2, len(present)))
+            with np.errstate(all="ignore"):
+                at.save_value(first)
+                before = terms.value
+                at.save_value(np.where(present, first, second))
+                if (np.abs(terms.value - before)[present] > 0).any():
+                    return True
+        return False
+
     def _total(self, predictor: cp.Expression, unit: float, rescaled: bool = False) -> cp.Expression:
         """A row of weight 0 gets a predictor of its own, so that the domain of its term binds nothing."""
-        if not self.weights.all():
+        if not (self.weights.all() or self._needs_absent_rows()):
             absent = sparse.eye_array(len(self.y), format="csc")[:, self.weights == 0]
             predictor = cp.multiply(1.0 * (self.weights > 0), predictor) + absent @ cp.Variable(absent.shape[1])
         if not rescaled:
