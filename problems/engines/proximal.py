@@ -28,6 +28,9 @@ _ENTRY_COST, _OVERHEAD, _NEWTON_OVERHEAD = 6, 400_000, 10
 _CHEAP = 1.02
 # The Newton steps that finish a rough point, the most rounds of them, and the largest face on which they are dense.
 _FINISH, _MOST_ROUNDS, _MOST_CLASSES = 8, 40, 4000
+# On a face whose finish would cost this many gradient steps, the certificate's own Newton step is costly too.
+# Anderson's method then goes on to steps of this size, whose imbalance seldom needs that.
+_COSTLY_FACE, _UNPRICED = 300, 5e-16
 # The pace of Anderson's method is judged after this many steps. As many gradient steps follow a round of Newton's.
 _STRETCH = 12
 # With steps this small the face is right, and Newton's method has only round-off left once it stops gaining.
@@ -55,14 +58,14 @@ def _newton_cost(steps: ProxSteps, point: Point) -> float:
 
 def _by_anderson(steps: ProxSteps, best: _Best, budget: float) -> _Best:
     """It stops if, at its pace, the end is more than `budget` steps away."""
-    pace = best.size
+    pace, goal = best.size, _AT_THE_END if budget < _COSTLY_FACE else _UNPRICED
     for done, (point, size) in enumerate(islice(steps.by_anderson(best.point.x), _ITERATIONS), 1):
-        if (best := best.after(point, size)).size <= _AT_THE_END or not np.isfinite(size):
+        if (best := best.after(point, size)).size <= goal or not np.isfinite(size):
             break
         if done % _STRETCH == 0:
-            if not (best.size / pace) ** (min(budget, _ITERATIONS) / _STRETCH) * best.size <= _AT_THE_END:
+            if not (best.size / pace) ** (min(budget, _ITERATIONS) / _STRETCH) * best.size <= goal:
                 break
-            pace = best.size
+            pace, goal = best.size, _AT_THE_END if budget < _COSTLY_FACE else _UNPRICED
     return best
 
 

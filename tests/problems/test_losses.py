@@ -56,6 +56,7 @@ def by_hand(problem, eta):
     return 0.5 * w @ cp.sum(cp.square(y - eta), axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [False, True])
 @pytest.mark.parametrize("name", SETS)
 @pytest.mark.parametrize("loss", LOSSES)
