@@ -65,7 +65,7 @@ def square_tube(r):
         (pf.lasso(2), square_tube),
         (pf.Ball(2, radius=0), lambda r: 1 - np.exp(-r * r / 2)),
     ],
-    ids=repr,
+    ids=["half-line", "ball", "square", "point"],
 )
 def test_a_gaussian_tube_and_its_expansion(K, measure):
     tube, expansion = pf.gaussian_tube(K, 0.4, rng=0), pf.gaussian_tube_expansion(K, rng=0)
