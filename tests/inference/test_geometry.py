@@ -99,6 +99,7 @@ def test_phase_transition(m, low, high):
     assert low <= np.mean(recovered) <= high
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "K", "truth"),
     [
@@ -149,6 +150,7 @@ def test_chi_bar_squared_distribution():
     assert np.mean(law.rvs(20_000, random_state=0) >= 4) == pytest.approx(0.1005, abs=0.007)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sigma", [1, None])
 def test_cone_tests_against_simulation(sigma):
     rng = np.random.default_rng(0)
@@ -179,6 +181,7 @@ def test_theoretical_lambda():
     assert abs(quantile.value - 2 * stats.norm.ppf((1 + 0.95**0.01) / 2)) < 4 * quantile.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "K",
     [pf.fused_lasso(6), pf.total_variation((2, 3)), pf.nuclear_norm((2, 3)), pf.slope([3, 2, 1, 1, 1, 1])],
@@ -210,6 +213,7 @@ def test_error_bound_check_values():
     assert np.mean([np.linalg.norm(fit.coef - truth) for fit in fits]) == pytest.approx(23.318, abs=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "K", [pf.row_groups((3, 4)), pf.nuclear_norm((3, 4)), pf.lasso(12) + pf.fused_lasso(12)], ids=repr
 )

@@ -46,6 +46,7 @@ def test_criteria_against_their_formulas():
     assert pf.estimate_sigma(fit) == pytest.approx(np.sqrt(rss / (40 - df)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial", "tasks"])
 def test_approximate_leave_one_out(loss):
     problem = make(loss, SETS["groups"]).replace(ridge=3)

@@ -101,6 +101,7 @@ def positive_fused(p):
     return pf.fused_lasso(p) + pf.nonnegative(p)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "penalty", "options"),
     [

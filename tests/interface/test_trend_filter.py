@@ -33,6 +33,7 @@ def test_against_a_hand_written_model(order):
     np.testing.assert_allclose(TrendFilter(order).fit(x, polynomial(x)).predict(new), polynomial(new), rtol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", range(3))
 def test_it_tunes_itself_whatever_the_order_of_the_rows(order):
     model = TrendFilter(order).fit(x, y)

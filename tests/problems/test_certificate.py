@@ -205,6 +205,7 @@ def test_fill_values_that_hide_nothing_are_fitted(rng):
     np.testing.assert_allclose(fit.coef[2:], expected.coef, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("closeness", [1e-11, 1e-12, 1e-14])
 @pytest.mark.parametrize("signal", [0, 1])
 @pytest.mark.parametrize(("weights", "lam"), [([1, 1, 1, 1], 0), ([0, 0, 1, 1], 1), ([1, 1, 1, 1], 1e-20)])

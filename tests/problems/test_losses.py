@@ -88,6 +88,7 @@ def test_against_a_hand_written_model(loss):
         np.testing.assert_allclose(fit.coef, b.value, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 def test_generalized_df_by_moving_the_offset(loss):
     """Each offset moves the fitted predictor by minus the hat matrix, whose trace is the df."""

@@ -33,6 +33,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "rows", "after", "slow_exit"),
     [
@@ -69,6 +70,7 @@ print(double(21), len(double.stats.cache_hits))
 """
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):
     (script := tmp_path / "script.py").write_text(FULL_DISK)
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
