@@ -35,7 +35,7 @@ def design(name, tall=(60, P), wide=(10, P)):
     if name == "orthogonal":
         return np.linalg.qr(X)[0]
     X += rng.normal(size=(len(X), 1)) * (name == "correlated")
-    return X / np.linalg.norm(X, axis=0) * (np.geomspace(0.3, 3, P) if name == "unequal norms" else 1)
+    return X / np.linalg.norm(X, axis=0) * (np.geomspace(0.3, 3, X.shape[1]) if name == "unequal norms" else 1)
 
 
 def lasso(X, y, **options):
@@ -145,8 +145,8 @@ SELECTIVE = {
     "group test, sigma estimated": (partial(group_test, sigma=None), 300),
     "fission, adaptive and tuned": (fission, 300),
 }
-# An interval can take tens of solves here, so these run on one small design.
-SMALL = (20, 4)
+# An interval can take tens of solves here, so these run on small designs.
+SMALL, SMALL_AND_WIDE = (20, 4), (3, 4)
 CURVED = {
     "exclusive lasso": (partial(selective, pf.nested(pf.Ball(2), [pf.lasso(2)] * 2)), 130),
     "l1.5 groups": (partial(selective, pf.product(pf.Ball(2, q=3), pf.Ball(2, q=3))), 100),
@@ -214,7 +214,7 @@ LIKELIHOOD = {
 def after_selection(method, design_name, draws=None):
     """The size with no signal, and the coverage and the median length with two, each with its standard error."""
     (job, usual), rng = (SELECTIVE | CURVED | LIKELIHOOD)[method], seeded(method, design_name)
-    X, beta = design(design_name, SMALL if method in CURVED else (60, P)), [2, -1]
+    X, beta = design(design_name, SMALL, SMALL_AND_WIDE) if method in CURVED else design(design_name), [2, -1]
     if method in LIKELIHOOD:
         X = design(design_name, (300, P), (200, 240))
         X, beta = X * np.sqrt(len(X)), [0.6, -0.4] / np.linalg.norm(X[:, :2], axis=0)
@@ -241,17 +241,16 @@ if __name__ == "__main__":
     parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()
     is_tests, run = options.table == "tests", Parallel(n_jobs=options.jobs)
-    designs = ["correlated"] if options.table == "curved" else DESIGNS
-    header = ["Method", *[""] * (not is_tests), *designs]
+    header = ["Method", *[""] * (not is_tests), *DESIGNS]
     print(f"| {' | '.join(header)} |\n{'| --- ' * len(header)}|")
     for method in options.methods or tables[options.table]:
         if is_tests:
             cells = run(
-                delayed(rate)(method, name, options.draws or (400 if method in SLOW else 2000)) for name in designs
+                delayed(rate)(method, name, options.draws or (400 if method in SLOW else 2000)) for name in DESIGNS
             )
             print(f"| {method} | {' | '.join(shown(*cell) for cell in cells)} |", flush=True)
             continue
-        columns = run(delayed(after_selection)(method, name, options.draws) for name in designs)
+        columns = run(delayed(after_selection)(method, name, options.draws) for name in DESIGNS)
         for at, measure in enumerate(["size", "coverage", "length"][: max(map(len, columns))]):
             cells = [shown(*column[at], 2 if at == 2 else 3) if at < len(column) else "none" for column in columns]
             print(f"| {method * (not at)} | {measure} | {' | '.join(cells)} |", flush=True)
